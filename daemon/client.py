@@ -45,11 +45,16 @@ class Client:
         self,
         study: str | PathLike[str],
         subject: str,
-        seed: int = 0,
+        seed: int | None = None,
         max_trials: int | None = None,
         warm_start: Iterable[int | str | PathLike[str]] = (),
+        ranges: Mapping[str, tuple[float, float]] | None = None,
+        electrodes: Iterable[int] = (),
     ) -> Status:
-        """Each of `warm_start` is the number of an earlier session in this folder, or the path of a table."""
+        """Each of `warm_start` is the number of an earlier session in this folder, or the path of a table.
+
+        With no `seed`, one is drawn. `ranges` and `electrodes` are as for `restrict`.
+        """
         from stimloop.service.settings import read_text
 
         asked_ns, text = issued_ns(), read_text(study)
@@ -59,7 +64,8 @@ class Client:
                 f"the study and its tables pass {MAX_START_BYTES // 1024} KiB; give fewer rows, "
                 "or name a session of this folder by its number"
             )
-        options = {"seed": seed, "max_trials": max_trials, "warm_start": sources}
+        options: dict[str, object] = {"seed": seed, "max_trials": max_trials, "warm_start": sources}
+        options |= {"ranges": dict(ranges or {}), "electrodes": list(electrodes)}
         return dict(self.call("start", study=text, subject=subject, issued_ns=asked_ns, **options))
 
     def status(self) -> Status:

@@ -11,13 +11,17 @@ from msgspec.structs import replace
 
 from stimloop.daemon.trains import Trains
 from stimloop.firmware_bridge.device import Capabilities
-from stimloop.models.problem import Envelope, Limit
+from stimloop.models.problem import Envelope, Limit, Proviso
 from stimloop.models.region import NothingAllowed, Region
 from stimloop.safety.checks import Strength
+from stimloop.safety.harm import barred_from
 from stimloop.safety.limits import Limits
+from stimloop.safety.records import SideEffect
+from stimloop.safety.views import Allowance, Standing
 
 CURRENT, WIDTH, FREQUENCY = "current_ua", "pulse_width_us", "frequency_hz"
 COUNT, DURATION = "pulse_count", "train_duration_ms"
+CLIMB = "the climb's limit"
 
 
 class Constraints(ABC):
@@ -34,6 +38,20 @@ class Constraints(ABC):
 
     @abstractmethod
     def of_strength(self, most: Strength, rule: str, rig: Envelope) -> Envelope: ...
+
+    @abstractmethod
+    def of_climb(self, allowance: Allowance, rig: Envelope) -> Envelope:
+        """On the whole map, and on each electrode."""
+
+    @abstractmethod
+    def _any_within(self, most: Strength, electrodes: list[int], name: str) -> tuple[Limit, ...]:
+        """Limits of which any one keeps the charge on those electrodes within what a side effect left."""
+
+    def of_harm(self, standing: Standing, rig: Envelope) -> Envelope:
+        envelope = Envelope(provisos=tuple(filter(None, map(self._avoiding, standing.barred))))
+        if standing.ceiling:
+            envelope &= self.of_strength(standing.ceiling, "the adverse-event ceiling", rig)
+        return envelope
 
     def without(self, electrodes: tuple[int, ...]) -> Envelope:
         trains = self.trains
@@ -53,9 +71,23 @@ class Constraints(ABC):
             for j in (j for j in axis.columns if open_levels[j][-1]):
                 weakest = region.floor.copy()
                 weakest[j] = open_levels[j][open_levels[j] > 0][0]
-                cause = next((f"breaks {bound.limit}" for bound in region.broken_by(weakest)), cause)
+                barring = [
+                    each.bounds[0] for each in region.choices if each.bounds and each.broken(weakest[None])
+                ]
+                cause = next(
+                    (f"breaks {bound.limit}" for bound in region.broken_by(weakest) + barring), cause
+                )
             raise NothingAllowed(f"even the weakest stimulus {cause}")
         return region
+
+    def _avoiding(self, side_effect: SideEffect) -> Proviso | None:
+        if not (there := [each for each in self.trains.driven if each in side_effect.electrodes]):
+            return None
+        name = f"the bar that {side_effect.name} = {side_effect.value:g} set"
+        limits = self._any_within(barred_from(side_effect), there, name)
+        return (
+            Proviso(limits, "electrode", tuple(there)) if "electrode" in self._searched else Proviso(limits)
+        )
 
     def _require_electrodes(self, limits: Limits, device: Capabilities | None) -> None:
         reachable = range(device.first_electrode, device.last_electrode + 1) if device else limits.electrodes

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Annotated, Any
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from stimloop.daemon import earlier, events
 from stimloop.daemon.chooser import BROKEN_OPENING
@@ -19,8 +20,8 @@ from stimloop.daemon.trial import Trial
 from stimloop.daemon.units import require_like_rig
 from stimloop.models.problem import MAX_TRIALS, Envelope, checked
 from stimloop.models.space import Params
-from stimloop.safety.gate import Name
 from stimloop.safety.limits import Montage
+from stimloop.safety.records import Name
 from stimloop.service import settings
 from stimloop.service.dispatch import Methods
 from stimloop.service.errors import Refusal
@@ -48,23 +49,24 @@ class Desk:
         return status(self._loop)
 
     def stimulus(self, uid: int, trial: int) -> list[dict[str, object]]:
-        """A trial's given blocks as the gate knows them, for marking an adverse event."""
-        found = _trial(self._held().session, trial)
-        if not found.given:
-            raise Refusal(f"trial {trial} was never delivered")
-        return [{"id": block.id, "train": block.train} for block in found.blocks if block.given]
+        return self._held().session.given_blocks(trial)
 
     def start(
         self,
         uid: int,
         study: str,
         subject: Name,
-        seed: Annotated[int, Meta(ge=0, le=2**32)] = 0,
+        seed: Annotated[int, Meta(ge=0, le=2**32)] | None = None,
         max_trials: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] | None = None,
         issued_ns: int | None = None,
         warm_start: Sources = (),
+        ranges: dict[str, tuple[float, float]] | None = None,
+        electrodes: tuple[int, ...] = (),
     ) -> Status:
-        """`study` is a study file's text. `issued_ns` lets the gate refuse a request older than a stop."""
+        """`study` is a study file's text. `issued_ns` lets the gate refuse a request older than a stop.
+
+        `ranges` and `electrodes` are as for `restrict`, and hold from the first stimulus.
+        """
         loop = self._loop
         if loop.journal and loop.journal.session.state != "finished":
             raise Refusal(f"session {loop.journal.number} is not finished; resume it or finish it")
@@ -78,11 +80,15 @@ class Desk:
         trials, notes = tuple(each for each, _ in warm), tuple(note for _, note in warm)
         if any(each in trials[:i] for i, each in enumerate(trials)):
             raise Refusal("the warm start has the same trials twice; give each source once")
+        if seed is None:  # or every participant would get the same first trials
+            seed = loop.rng.getrandbits(32)
         started = events.Started(
             subject, study, seed, max_trials or parsed.stopping.max_trials, version("stimloop"), trials, notes
         )
-        with self._gate_for(Session(started), issued_ns) as opening:
-            previous, loop.journal = loop.journal, loop.journals.create(uid, started, *opening)
+        session = Session(started)
+        restricted = [_narrowed(session, ranges, electrodes)] if ranges or electrodes else []
+        with self._gate_for(session, issued_ns) as opening:
+            previous, loop.journal = loop.journal, loop.journals.create(uid, started, *restricted, *opening)
         if previous:
             previous.log.close()
         return self._go(loop.journal.session)
@@ -100,12 +106,17 @@ class Desk:
             raise Refusal(BROKEN_OPENING)
         if habituate and (journal.session.state != "paused" or (pending and pending.stage == "sending")):
             raise Refusal("pause the session first, and let the stimulus end")
+        asked: list[events.Event] = []
         if new_baseline:
-            journal.record(uid, events.Rebased())
+            asked.append(events.Rebased())
+        if habituate:
+            asked.append(events.Habituating())
         if journal.session.state == "paused":
             with self._gate_for(journal.session, issued_ns) as opening:
-                journal.record(uid, *opening, *[events.Habituating()] * habituate)
+                journal.record(uid, *opening, *asked)
             self._go(journal.session)
+        elif asked:
+            journal.record(uid, *asked)
         return status(self._loop)
 
     def pause(self, uid: int) -> Status:
@@ -134,7 +145,7 @@ class Desk:
     ) -> None:
         """Give all that the trial's recording does not."""
         journal = self._journal(session)
-        found, study = _trial(journal.session, trial), journal.session.study
+        found, study = journal.session.trial(trial), journal.session.study
         if study.response.kind in ("preference", "detection") and str(response).lower() == "repeat":
             if not found.repeated:
                 _require_awaiting(found)
@@ -176,7 +187,7 @@ class Desk:
         if journal.session.state != "finished":
             raise Refusal("the questionnaire follows a run; finish the session first")
         journal.record(uid, events.Questioned(completed(grades, rest_none), saw_nothing, note))
-        return status(self._loop)
+        return replace(status(self._loop), best=None)  # it would unblind the operator between montages
 
     def covariate(self, uid: int, values: dict[str, Any]) -> None:
         """Each holds for every trial answered from now on, until it is given again."""
@@ -199,9 +210,9 @@ class Desk:
     ) -> None:
         """What is not given stays as it was."""
         journal = self._journal(session)
-        found, study = _trial(journal.session, trial), journal.session.study
-        if found.stage != "answered" or found.response is None:
-            raise Refusal(f"trial {trial} has no answer to amend")
+        found, study = journal.session.trial(trial), journal.session.study
+        if found.response is None or (found.voided and response is not None):
+            raise Refusal(f"trial {trial} has no answer to amend")  # a void leaves only its side effects
         if response is None and not side_effects:
             raise Refusal("give the corrected response, a side effect, or both")
         typed = {name: spec for name, spec in study.side_effects.items() if not spec.recorded}
@@ -217,7 +228,7 @@ class Desk:
     def void(self, uid: int, trial: int, reason: Reason = "", session: int | None = None) -> None:
         """The model forgets the trial. Its record and its dose stay."""
         journal = self._journal(session)
-        found = _trial(journal.session, trial)
+        found = journal.session.trial(trial)
         if found.stage == "sending":
             raise Refusal(f"trial {trial} is being delivered; void it when it has ended, or stop")
         if not found.voided:
@@ -252,12 +263,7 @@ class Desk:
     ) -> Status:
         """Narrow parameters to ranges, and exclude electrodes."""
         journal = self._unfinished()
-        session, old = journal.session, journal.session.restriction
-        _require_known(session, list(ranges or ()), electrodes)
-        narrowed = (Envelope(ranges=old.ranges) & Envelope(ranges=ranges or {})).ranges
-        new = events.Restricted(narrowed, tuple(sorted({*old.excluded, *electrodes})))
-        session.constraints.region(session.restricted(new))
-        journal.record(uid, new)
+        journal.record(uid, _narrowed(journal.session, ranges, electrodes))
         return status(self._loop)
 
     def widen(
@@ -329,10 +335,15 @@ class Desk:
         return journal
 
 
-def _trial(session: Session, number: int) -> Trial:
-    if not 1 <= number <= len(session.trials):
-        raise Refusal(f"there is no trial {number}; the latest is {len(session.trials)}")
-    return session.trials[number - 1]
+def _narrowed(
+    session: Session, ranges: dict[str, tuple[float, float]] | None, electrodes: tuple[int, ...]
+) -> events.Restricted:
+    old = session.restriction
+    _require_known(session, list(ranges or ()), electrodes)
+    narrowed = (Envelope(ranges=old.ranges) & Envelope(ranges=ranges or {})).ranges
+    new = events.Restricted(narrowed, tuple(sorted({*old.excluded, *electrodes})))
+    session.constraints.region(session.restricted(new))
+    return new
 
 
 def _require_awaiting(trial: Trial) -> None:

@@ -217,4 +217,4 @@ Event = (
     | Recommended
 )
 
-JOURNAL = Format("journal", application_id=0x534C4A4E, version=1, events=Event)
+JOURNAL = Format("journal", application_id=0x534C4A4E, version=2, events=Event)

@@ -13,6 +13,7 @@ from stimloop.daemon.session import Session
 from stimloop.daemon.trial import Block, Trial
 from stimloop.models.space import Params
 from stimloop.service.errors import Refusal
+from stimloop.service.text import escaped_json, printable
 
 JSON_VERSION = 1
 BEFORE = {
@@ -86,7 +87,7 @@ def summary(source: Source) -> dict[str, Any]:
         "study_toml": started.study,
         "rig": rig and {"map": rig.map, "limits": rig.limits, "device": rig.device},
         "recommendation": session.best,
-        "adverse_events": [{"stimulus_id": each.id, "note": each.note} for each in session.standing.adverse],
+        "adverse_events": [{"stimulus_id": each.id, "note": each.note} for each in session.adverse],
         "questionnaire": session.questionnaire,
     }
 
@@ -114,7 +115,7 @@ def write_json(source: Source, file: TextIO) -> None:
             }
         )
     whole = msgspec.json.encode(summary(source) | {"trials": list(trials.values())})
-    print(msgspec.json.format(whole).decode(), file=file)
+    print(escaped_json(msgspec.json.format(whole).decode()), file=file)
 
 
 def write_questionnaire(session: Session, file: TextIO) -> None:
@@ -136,7 +137,7 @@ def _values(session: Session, params: Params | None) -> dict[str, float]:
 
 def _result(session: Session, trial: Trial) -> dict[str, Cell]:
     answers = {"response": None if trial.voided else trial.response, "first_response": trial.first_response}
-    word, blamed = session.study.response.word, {event.id for event in session.standing.adverse}
+    word, blamed = session.study.response.word, {event.id for event in session.adverse}
     return {
         **{name: None if answer is None else word(answer) for name, answer in answers.items()},
         "voided": trial.voided,
@@ -157,4 +158,4 @@ def _cell(value: Cell) -> str:
 
 def _text(note: str) -> str:
     """A spreadsheet would run a cell that starts like a formula. In some locales a semicolon starts one."""
-    return re.sub(r"""(^|;)(?=[ "]*[-=+@])""", r"\1'", " ".join(note.split()))
+    return re.sub(r"""(^|;)(?=[ "]*[-=+@])""", r"\1'", " ".join(printable(note).split()))

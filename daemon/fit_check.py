@@ -20,9 +20,10 @@ from stimloop.models.problem import Envelope
 from stimloop.models.region import NothingAllowed, Region
 from stimloop.models.sampler import Sampler
 from stimloop.safety.checks import Strength, check_strength, check_train, strength, whole
+from stimloop.safety.climb import climb_start, climb_step
 from stimloop.safety.device_checks import check_device
 from stimloop.safety.limits import Limits, Montage
-from stimloop.safety.subject import check_doses, climb_start, climb_step, rest_ns
+from stimloop.safety.subject import check_doses, rest_ns
 
 DRAWS = 4000
 

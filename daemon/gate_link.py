@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from stimloop.daemon.side_effects import PastLimit
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
 from stimloop.safety.views import Allowance, Claim, Standing, Verdict
 from stimloop.service.clock import Clock
@@ -62,6 +63,11 @@ class GateLink:
 
     def standing(self, subject: str) -> Standing:
         return msgspec.convert(self._call("standing", subject=subject), Standing)
+
+    def side_effect(self, subject: str, past: PastLimit) -> None:
+        blamed = {"id": past.id, "train": msgspec.to_builtins(past.train)}
+        named = {"key": past.key, "name": past.name[:100], "value": past.value}
+        self._call("side_effect", subject=subject, blamed=blamed, amended=past.amended, **named)
 
     def check(self, train: Stimulus, then: Stimulus | None = None, gap_s: float = 0) -> Verdict:
         params = msgspec.to_builtins({"train": train, "then": then, "gap_ns": round(gap_s * 1e9)})

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from stimloop.daemon.events import JOURNAL, Event, Started
 from stimloop.daemon.session import Session
+from stimloop.daemon.side_effects import PastLimit
+from stimloop.safety.ledger import harms_on_record
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Damaged, Refusal
-from stimloop.service.log import Log, Record
+from stimloop.service.log import Log, Record, fingerprint
 
 
 class Journal:
@@ -48,9 +50,16 @@ def fold(log: Log[Event]) -> Iterator[tuple[Session, Record[Event]]]:
         session.apply(record)
 
 
+def heed_late_harm(session: Session, journal: Path) -> None:
+    """An adverse event can be marked long after its session, with no daemon there to journal it."""
+    rig_folder = journal.resolve().parent.parent
+    session.heed(harms_on_record(rig_folder, session.started.subject, Clock()).standing)
+
+
 class Journals:
     def __init__(self, folder: Path, clock: Clock, log: type[Log[Event]] = Log) -> None:
         self._folder, self._clock, self._log = folder / "sessions", clock, log
+        self._past_limits: dict[tuple[str, int], tuple[object, list[PastLimit]]] = {}  # with a fingerprint
 
     def numbers(self) -> list[int]:
         return sorted({int(path.stem) for path in self._folder.glob("*.sqlite") if path.stem.isdecimal()})
@@ -78,6 +87,27 @@ class Journals:
     def read(self, number: int | None = None) -> Session:
         with closing(self.log(number)) as log:
             return Journal(0, log).session
+
+    def past_limits(self, subject: str) -> Iterator[PastLimit]:
+        """From every session of the subject. A journal is read again only when it has changed."""
+        for number in self.numbers():
+            key, now = (subject, number), fingerprint(self.path(number))
+            if key not in self._past_limits or self._past_limits[key][0] != now:
+                self._past_limits[key] = now, self._read_past_limits(subject, number)
+            yield from self._past_limits[key][1]
+
+    def _read_past_limits(self, subject: str, number: int) -> list[PastLimit]:
+        session = None
+        with closing(self.log(number)) as log:
+            started = next(log.salvage(), None)
+            if isinstance(started, Started) and (
+                started.subject != subject or "side_effects" not in started.study
+            ):
+                return []
+            with suppress(Damaged):  # its intact part still counts
+                for session, _ in fold(log):  # noqa: B007 (the last one is wanted)
+                    pass
+        return list(session.past_limits) if session else []
 
     def path(self, number: int) -> Path:
         return self._folder / f"{number:04}.sqlite"

@@ -6,7 +6,7 @@ same code runs live and in seeded fault tests. Whatever goes wrong pauses the se
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from random import Random
 
 from stimloop.daemon import events
@@ -17,6 +17,7 @@ from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.journal import Journal, Journals
 from stimloop.daemon.sender import Sender
 from stimloop.daemon.session import Session
+from stimloop.daemon.side_effects import PastLimit
 from stimloop.daemon.study import Recording
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.safety.limits import Limits
@@ -42,7 +43,8 @@ class Loop:
         feeds: Callable[[Recording], Feed] | None = None,
     ) -> None:
         self.journals, self.gate, self.sender = journals, gate, Sender(gate, clock, rng)
-        self._chooser, self._clock, self._feeds = chooser, clock, feeds
+        self.rng, self._chooser, self._clock, self._feeds = rng, chooser, clock, feeds
+        self._told: set[PastLimit] = set()  # to the gate, since it was last taken
         self.journal: Journal | None = None
         self.trouble = ""  # a failure that the journal does not hold
         self.standing_known = True  # whether any adverse event since the gate was last held is known
@@ -79,6 +81,10 @@ class Loop:
             self.gate.beat(force=True)
         except Refusal as error:
             self.fail(str(error))
+        if not self.gate.claim:
+            # From every session, in case the gate was down, or its ledger has been replaced since.
+            self._told.clear()
+            self._tell(subject, self.journals.past_limits(subject))
         claim = self.gate.take(subject, issued_ns)
         self._held = True
         return claim
@@ -123,14 +129,12 @@ class Loop:
     def note_standing(self) -> None:
         """Learn of adverse events, which go straight to the gate, so that the recommendation heeds them."""
         if self.journal and self.journal.log.writable:
-            session = self.journal.session
             try:
-                standing = self.gate.standing(session.started.subject)
+                self._share_harm(self.journal)
+            except StorageError:  # the journal's own; the gate's come as plain refusals
+                raise
             except Refusal:
                 return  # `resume` asks again, and does insist
-            if standing != session.standing:
-                self.journal.note(events.Noted(standing))
-            self.standing_known = True
 
     def finish(self, uid: int, reason: str) -> None:
         assert self.journal is not None
@@ -145,6 +149,35 @@ class Loop:
         finally:
             if alarm:
                 raise Refusal(alarm)
+
+    def _share_harm(self, journal: Journal) -> None:
+        session = journal.session
+        self._tell(session.started.subject, session.past_limits)
+        if (standing := self.gate.standing(session.started.subject)) != session.standing:
+            journal.note(events.Noted(standing))
+        self.standing_known = True
+
+    def _tell(self, subject: str, past_limits: Iterable[PastLimit]) -> None:
+        for past in past_limits:
+            if past not in self._told:
+                self.gate.side_effect(subject, past)
+                self._told.add(past)
+
+    def _heed_side_effects(self, journal: Journal) -> None:
+        """Have the gate bar what passed a limit, before anything else is proposed or sent."""
+        trial = journal.session.pending
+        if self._told.issuperset(journal.session.past_limits):
+            return
+        if not self.gate.claim:
+            self.note_standing()
+        elif not (trial and trial.stage == "sending"):
+            self._share_harm(journal)
+        elif any(
+            each.bars(trial.block.train) for each in journal.session.past_limits if each not in self._told
+        ):
+            raise Refusal(
+                f"trial {trial.number} is as strong as one that is now known to have passed a limit"
+            )
 
     def _let_go(self) -> bool:
         """Returns whether the gate was held."""
@@ -175,6 +208,7 @@ class Loop:
 
     def _advance(self, journal: Journal) -> float | None:
         session, chooser, sender = journal.session, self._chooser, self.sender
+        self._heed_side_effects(journal)
         try:
             chooser.collect(journal)
             if session.state == "running" and not session.pending:

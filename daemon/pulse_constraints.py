@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator
 from decimal import Decimal
 
-from stimloop.daemon.constraints import COUNT, CURRENT, DURATION, FREQUENCY, WIDTH, Constraints
+from msgspec.structs import replace
+
+from stimloop.daemon.constraints import CLIMB, COUNT, CURRENT, DURATION, FREQUENCY, WIDTH, Constraints
 from stimloop.firmware_bridge.device import Capabilities
-from stimloop.models.problem import Envelope, Limit
+from stimloop.models.problem import Envelope, Limit, Proviso
 from stimloop.models.region import NothingAllowed
-from stimloop.safety.checks import Strength
+from stimloop.safety.checks import UNBOUNDED, OnElectrode, Strength
 from stimloop.safety.limits import Limits, Map
+from stimloop.safety.views import Allowance
 
 
 class PulseConstraints(Constraints):
@@ -51,12 +54,54 @@ class PulseConstraints(Constraints):
 
     def of_strength(self, most: Strength, rule: str, rig: Envelope) -> Envelope:
         phase_pc, total_pc, train_pc = (value_fc / 1000 for value_fc in most[:3])
-        return Envelope(
-            (
-                self._limit(f"{rule} of {phase_pc / 1000:g} nC a phase", phase_pc, CURRENT, WIDTH),
-                self._total(f"{rule} of {total_pc / 1000:g} nC in total", total_pc, WIDTH),
-                self._total(f"{rule} of {train_pc / 1000:g} nC a train", train_pc, WIDTH, COUNT),
-            )
+        rules = [
+            self._limit(f"{rule} of {phase_pc / 1000:g} nC a phase", phase_pc, CURRENT, WIDTH),
+            self._total(f"{rule} of {total_pc / 1000:g} nC in total", total_pc, WIDTH),
+            self._total(f"{rule} of {train_pc / 1000:g} nC a train", train_pc, WIDTH, COUNT),
+        ]
+        if most.pulse_na != UNBOUNDED:
+            rules.append(self._limit(f"{rule} of {most.pulse_na / 1000:g} µA", most.pulse_na / 1000, CURRENT))
+        if most.second_fc != UNBOUNDED:
+            name = f"{rule} of {most.second_fc / 1e6:g} nC a second"
+            rules.append(self._total(name, most.second_fc / 1000, WIDTH, FREQUENCY))
+        return Envelope(tuple(rules))
+
+    def of_climb(self, allowance: Allowance, rig: Envelope) -> Envelope:
+        limits, provisos, driven = list[Limit](), list[Proviso](), set(self.trains.driven)
+        for reach in allowance.reach:
+            electrodes = tuple(each for each in reach.electrodes if each in driven)
+            for limit in self._on_electrode(reach.most, allowance.climb) if electrodes else ():
+                if self.trains.electrodes:
+                    others = limit.product[1:]
+                    limits += [replace(limit, product=(f"{CURRENT}_{each}", *others)) for each in electrodes]
+                elif "electrode" in self._searched:
+                    provisos.append(Proviso((limit,), "electrode", electrodes))
+                else:
+                    limits.append(limit)
+        return self.of_strength(allowance.climb, CLIMB, rig) & Envelope(
+            tuple(limits), provisos=tuple(provisos)
+        )
+
+    def _on_electrode(self, most: OnElectrode, on_map: Strength) -> list[Limit]:
+        """Only those that can bind, since an array multiplies them by its electrodes."""
+        tightest: dict[tuple[str, ...], Limit] = {}
+        for value, for_all, factors in (
+            (most.peak_na, on_map.pulse_na, (CURRENT,)),
+            (most.phase_fc, on_map.phase_fc, (CURRENT, WIDTH)),
+            (most.train_fc, on_map.train_fc, (CURRENT, WIDTH, COUNT)),
+        ):
+            limit = self._limit(f"{CLIMB} on an electrode", value / 1000, *factors)
+            highest = math.prod(self.trains.span(each)[1] for each in limit.product)
+            if value < for_all and limit.max < min(highest, tightest.get(limit.product, Limit(math.inf)).max):
+                tightest[limit.product] = limit
+        return list(tightest.values())
+
+    def _any_within(self, most: Strength, electrodes: list[int], name: str) -> tuple[Limit, ...]:
+        over = tuple(f"{CURRENT}_{each}" for each in electrodes)
+        return (
+            self._total(name, most.total_fc / 1000, WIDTH, over=over),
+            self._total(name, most.train_fc / 1000, WIDTH, COUNT, over=over),
+            self._total(name, most.second_fc / 1000, WIDTH, FREQUENCY, over=over),
         )
 
     @property

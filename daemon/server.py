@@ -54,7 +54,8 @@ def run(settings_path: Path | None, folder: Path, clock: Clock, supervisor: Unsu
             feeds,
         )
         methods = {**Desk(loop).methods(), "subscribe": ("watch", server.subscribe)}
-        dispatcher = Dispatcher(methods, roles(options.access), loop.fail)
+        # The mathematics imports nothing of ours, so it refuses bad input with a plain ValueError.
+        dispatcher = Dispatcher(methods, roles(options.access), loop.fail, refusal=ValueError)
         handle = supervisor.watched(dispatcher.handle, lambda: gate.claim, lambda: 0)
         supervisor.ready(f"the daemon listens, and keeps its sessions in {folder}")
         published = None

@@ -11,6 +11,7 @@ from stimloop.daemon.constraints import Constraints
 from stimloop.daemon.device_fit import fitted
 from stimloop.daemon.opening import opening
 from stimloop.daemon.pulse_constraints import PulseConstraints
+from stimloop.daemon.side_effects import PastLimits
 from stimloop.daemon.sine_constraints import SineConstraints
 from stimloop.daemon.study import Study
 from stimloop.daemon.thought import Kind, Question
@@ -24,9 +25,11 @@ from stimloop.models.history import Best, History, Observation, Point
 from stimloop.models.problem import Envelope
 from stimloop.models.region import NothingAllowed
 from stimloop.models.space import Params
-from stimloop.safety.checks import check_strength
+from stimloop.safety.harm import check_harm
+from stimloop.safety.records import Adverse
 from stimloop.safety.views import Allowance, Standing
 from stimloop.service import settings
+from stimloop.service.errors import Refusal
 from stimloop.service.log import Record
 
 
@@ -54,7 +57,10 @@ class Session:
         self.revision = 0  # counts changes to what a proposal depends on
         self.restriction = events.Restricted({}, ())
         self.allowance: Allowance | None = None
-        self.standing = Standing()
+        self.standing = Standing()  # as the gate last gave it
+        self.adverse: list[Adverse] = []  # every one that the gate has ever told of
+        self.past_limits = PastLimits()
+        self._late_harm = Standing()  # that the journal never heard of
         self.fits: dict[str, list[float]] = {}
         self.best: Best | None = None
         self.best_revision: int | None = None
@@ -73,6 +79,17 @@ class Session:
     def pending(self) -> Trial | None:
         last = self.trials[-1] if self.trials else None
         return last if last and last.stage not in ("answered", "closed") else None
+
+    def trial(self, number: int) -> Trial:
+        if not 1 <= number <= len(self.trials):
+            raise Refusal(f"there is no trial {number}; the latest is {len(self.trials)}")
+        return self.trials[number - 1]
+
+    def given_blocks(self, number: int) -> list[dict[str, object]]:
+        """A trial's stimuli as the gate knows them, for marking an adverse event."""
+        if not (trial := self.trial(number)).given:
+            raise Refusal(f"trial {number} was never delivered")
+        return [{"id": block.id, "train": block.train} for block in trial.blocks if block.given]
 
     def history(self) -> History:
         """It is added to as answers come, and built again only after a correction."""
@@ -146,11 +163,20 @@ class Session:
     def standing_envelope(self) -> Envelope:
         """What a recommendation must stay within."""
         envelope = self._rig & self.restricted(self.restriction)
-        if self.standing.ceiling:
-            envelope &= self.constraints.of_strength(
-                self.standing.ceiling, "the adverse-event ceiling", self._rig
-            )
+        for standing in (self.standing, self._late_harm):
+            envelope &= self.constraints.of_harm(standing, self._rig)
         return envelope
+
+    def heed(self, standing: Standing) -> None:
+        """For a reader: take in the subject's harm as it is now, which may be more than the journal holds."""
+        own = {block.id for trial in self.trials for block in trial.blocks}
+        self._note_adverse(each for each in standing.adverse if each.id in own)
+        self._late_harm = standing
+        advice = filter(None, [self.best, self.validating.best if self.validating else None])
+        points = [point for best in advice for point in (best, *best.curve, *best.trade_off)]
+        if any(any(check_harm(self.trains.train(point.params), standing)) for point in points):
+            self._reconsider()
+            self.reason += "; harm that was marked later rules out its recommendation"
 
     def restricted(self, restriction: events.Restricted) -> Envelope:
         return Envelope(ranges=restriction.ranges) & self.constraints.without(restriction.excluded)
@@ -163,7 +189,7 @@ class Session:
     def envelope(self) -> Envelope:
         """What the next proposal must stay within."""
         assert self.allowance is not None
-        climb = self.constraints.of_strength(self.allowance.climb, "the climb's limit", self._rig)
+        climb = self.constraints.of_climb(self.allowance, self._rig)
         usable = self.constraints.without(self.allowance.unusable)
         return self.standing_envelope() & climb & usable & Envelope(avoided=tuple(sorted(self._interrupted)))
 
@@ -231,6 +257,7 @@ class Session:
                 self.allowance, self.revision = allowance, self.revision + 1
             case events.Noted(standing):
                 self.standing = standing
+                self._note_adverse(standing.adverse)
                 self._reconsider()
             case events.Restricted():
                 self.restriction = event
@@ -280,8 +307,8 @@ class Session:
         return Trial(event.trial, event.origin, blocks, self.revision, asks)
 
     def _may_open_with(self, values: Params) -> bool:
-        train, ceiling = self.trains.train(values), self.standing.ceiling
-        if ceiling and any(check_strength(train, ceiling, "")):
+        train = self.trains.train(values)
+        if any(check_harm(train, self.standing)):
             return False
         return {channel.electrode for channel in train.channels}.isdisjoint(
             self.restriction.excluded
@@ -289,6 +316,11 @@ class Session:
             np.max(values[name]) <= high and (name == "current_ua" or np.min(values[name]) >= low)
             for name, (low, high) in self.restriction.ranges.items()
         )
+
+    def _note_adverse(self, events: Iterable[Adverse]) -> None:
+        """None is ever dropped, even if a ledger forgets it."""
+        known = {(each.id, each.note) for each in self.adverse}
+        self.adverse += [each for each in events if (each.id, each.note) not in known]
 
     def _cancel_requests(self) -> None:
         self.requests = []
@@ -351,12 +383,17 @@ class Session:
                 trial.first_side_effects = trial.side_effects
                 trial.covariates = {name: self.covariates[name] for name in self.study.covariates}
             case events.Amended(_, response, reason, side_effects):
-                trial.response, trial.note = response, reason
+                trial.response = response
+                trial.note = f"{trial.note}; {reason}".strip("; ") if trial.voided else reason
                 trial.side_effects = trial.side_effects | side_effects
                 if side_effects:  # the recommendation in hand may be past a limit
                     self.best = None
             case events.Voided(_, reason):
                 trial.stage, trial.voided, trial.note = "closed", True, reason
+        if isinstance(record.event, events.Measured | events.Failed):
+            self.past_limits.note(self.study, trial, record.event.values)
+        if isinstance(record.event, events.Answered | events.Amended):
+            self.past_limits.note(self.study, trial, record.event.side_effects)
         if isinstance(record.event, events.Answered | events.Amended | events.Voided):
             self.revision += 1
             if trial.response is not None:

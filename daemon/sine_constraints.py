@@ -1,16 +1,18 @@
 """A montage's limits, turned into an envelope for a study of sine waves."""
 
 import math
+from collections.abc import Sequence
 from decimal import Decimal
 
 import numpy as np
 
-from stimloop.daemon.constraints import CURRENT, DURATION, FREQUENCY, Constraints
+from stimloop.daemon.constraints import CLIMB, CURRENT, DURATION, FREQUENCY, Constraints
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.models.problem import Envelope, Limit
 from stimloop.models.region import NothingAllowed, Region
-from stimloop.safety.checks import Strength
+from stimloop.safety.checks import UNBOUNDED, Strength
 from stimloop.safety.limits import Limits, Montage
+from stimloop.safety.views import Allowance
 
 PI = math.pi * (1 - 1e-6)  # leaves room for the gate's rounding up
 
@@ -65,14 +67,52 @@ class SineConstraints(Constraints):
         currents = np.searchsorted([each for each in trains.levels(CURRENT) if each], tops_ua, side="right")
         lowest = int(np.argmax(currents * np.arange(len(usable_hz), 0, -1)))
         by_phase = f"{rule} of {phase_pc / 1000:g} nC a phase"
-        rules = (
+        rules = [
             self._limit(f"{rule} of {current_ua:g} µA", current_ua, CURRENT),
             self._limit(by_phase, float(tops_ua[lowest]), CURRENT),
             self._block_charge(
                 f"{rule} of {most.train_fc / 1e6:g} nC a train", most.train_fc / 1000, trains.driven
             ),
+        ]
+        if most.second_fc != UNBOUNDED:
+            name = f"{rule} of {most.second_fc / 1e6:g} nC a second"
+            rules.append(self._second_charge(name, most.second_fc, trains.driven))
+        return Envelope(tuple(rules)) & self._barring(usable_hz[:lowest].tolist(), f"past {by_phase}")
+
+    def of_climb(self, allowance: Allowance, rig: Envelope) -> Envelope:
+        most, driven = allowance.climb, self.trains.driven
+        own = {each: reach.most for reach in allowance.reach for each in reach.electrodes if each in driven}
+        if not self.trains.electrodes:  # the pads share a current, so the one that has had least decides
+            for pad in own.values():
+                most = most._replace(
+                    sine_na=min(most.sine_na, pad.peak_na),
+                    phase_fc=min(most.phase_fc, pad.phase_fc),
+                    train_fc=min(most.train_fc, pad.train_fc * len(driven)),
+                )
+            return self.of_strength(most, CLIMB, rig)
+        envelope = self.of_strength(most, CLIMB, rig)
+        lowest_hz = np.setdiff1d(self._frequencies_hz(), (rig & envelope).excluded.get(FREQUENCY, ()))[0]
+        for electrode, pad in own.items():
+            name = f"{CLIMB} on electrode {electrode}"
+            top_ua = min(pad.peak_na / 1000, pad.phase_fc * PI * lowest_hz / 1e9)
+            rules = (
+                self._sum(name, top_ua, [electrode]),
+                self._block_charge(name, pad.train_fc / 1000, [electrode]),
+            )
+            envelope &= Envelope(rules)
+        return envelope
+
+    def _any_within(self, most: Strength, electrodes: list[int], name: str) -> tuple[Limit, ...]:
+        """The gate would also pass the same current at a higher frequency, but the search keeps off that."""
+        return (
+            self._second_charge(name, most.second_fc, electrodes),
+            self._block_charge(name, most.train_fc / 1000, electrodes),
         )
-        return Envelope(rules) & self._barring(usable_hz[:lowest].tolist(), f"past {by_phase}")
+
+    def _second_charge(self, name: str, most_fc: float, electrodes: Sequence[int]) -> Limit:
+        """A second carries current / π, and the gate rounds each half cycle up by less than 1 fC."""
+        rounding_fc = len(electrodes) * max(self._frequencies_hz())
+        return self._sum(name, max(0.0, most_fc - rounding_fc) * PI / 1e9, electrodes)
 
     def region(self, envelope: Envelope) -> Region:
         region = super().region(envelope)
@@ -115,12 +155,12 @@ class SineConstraints(Constraints):
             raise NothingAllowed(f"every {FREQUENCY} is {why}")
         return Envelope(excluded={FREQUENCY: tuple(frequencies_hz)} if frequencies_hz else {})
 
-    def _sum(self, name: str, most: float, electrodes: list[int] | tuple[int, ...], *factors: str) -> Limit:
+    def _sum(self, name: str, most: float, electrodes: Sequence[int], *factors: str) -> Limit:
         if self.trains.electrodes:
             return self._total(name, most, *factors, over=tuple(f"{CURRENT}_{each}" for each in electrodes))
         return self._limit(name, most / len(electrodes), CURRENT, *factors)
 
-    def _block_charge(self, name: str, most_pc: float, electrodes: tuple[int, ...] | None) -> Limit:
+    def _block_charge(self, name: str, most_pc: float, electrodes: Sequence[int] | None) -> Limit:
         """A block carries at most current × (duration - ramp) / π. With no electrodes, on each."""
         most, longest_ms = most_pc * PI / 1000, self.trains.span(DURATION)[1]
         most /= max(1 - self.trains.ramp_us / 1000 / longest_ms, 1e-9)

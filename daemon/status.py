@@ -9,6 +9,8 @@ from stimloop.daemon.sender import ON_BREAK
 from stimloop.daemon.trial import OPENING, Trial
 from stimloop.models.history import Best
 from stimloop.models.space import Params
+from stimloop.safety.checks import Strength
+from stimloop.safety.records import SideEffect
 
 
 class Pending(Struct, frozen=True):
@@ -53,6 +55,9 @@ class Status(Struct, frozen=True):
     warm_start: tuple[str, ...] = ()  # what it took from each source
     asks: dict[str, Asked] = field(default_factory=dict)  # what `respond` must give, by name
     last: Last | None = None  # the latest answer that stands
+    seed: int | None = None
+    ceiling: Strength | None = None  # of the subject
+    barred: tuple[SideEffect, ...] = ()  # likewise
 
 
 def status(loop: Loop) -> Status:
@@ -94,6 +99,9 @@ def status(loop: Loop) -> Status:
         questionnaire=session.questionnaire,
         device_notes=tuple(session.device_notes),
         warm_start=session.started.notes,
+        seed=session.started.seed,
+        ceiling=session.standing.ceiling,
+        barred=session.standing.barred,
         asks={
             name: Asked(spec.kind, spec.low, spec.high)
             for name, spec in session.study.measures().items()

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from stimloop.daemon.client import Client
-from stimloop.firmware_bridge.stimulus import Stimulus
 from stimloop.hil.devices.stage import DEVICE, GATE_ENV, LIVE, OUTPUT
 from stimloop.hil.output import OutputReader
+from stimloop.hil.scope import scope_on
 from stimloop.safety import probing
 from stimloop.safety.dummy_load import NOBODY_CONNECTED
 from stimloop.safety.impedance import sweep
@@ -96,9 +96,7 @@ class Bench:
     def commission(self, map: str, load_kohm: float) -> None:
         """With the emulator's output in place of a scope."""
 
-        def scope(_: Stimulus) -> float:
-            return self.output.trains()[-1].waveform.peak_na / 1000
-
+        scope = scope_on(lambda: self.output.trains()[-1].waveform)
         result = probing.commission(self.gate, map, (), load_kohm, NOBODY_CONNECTED, scope)
         if not result.passed:
             raise Refusal(f"the emulated device failed commissioning: {result.points}")

@@ -102,6 +102,7 @@ def rehearse(
             try:
                 status = bench.client.finish()
             finally:
+                (folder / "trials.csv").touch(mode=0o600)
                 with (folder / "trials.csv").open("w", newline="", encoding="utf-8") as table:
                     write_csv(Journals(folder, Clock()).read(), table)
     if status["best"] and fitted:

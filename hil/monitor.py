@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stimloop.hil import sine_monitor
+from stimloop.hil.harm_monitor import Felt, HarmMonitor, Share
 from stimloop.hil.output import Off, On
 from stimloop.hil.waveform import Phase
 
@@ -33,13 +34,14 @@ class Monitor:
         self.breaches: list[str] = []
         # What the operator has done; a test keeps these up to date.
         self.armed_until_ns: float = math.inf
-        self.ceiling: list[Fraction] | None = None
+        self.harm = HarmMonitor(self._limits["climb"]["adverse_margin_percent"], 2 * self._slack)
         self.impedances: dict[int, tuple[int, float]] | None = (
             None  # when measured, and kΩ; None: not followed
         )
         self._on: On | None = None
         self._rested_ns: Fraction | float = -math.inf
         self._complete: deque[tuple[int, list[int]]] = deque()
+        self._strongest: dict[int, list[int]] = {}  # by electrode, since the last adverse event
         self._windows: list[tuple[deque[Played], Counter[int]]] = [
             (deque(), Counter()) for _ in self._limits["dose"]
         ]
@@ -56,9 +58,15 @@ class Monitor:
         self.breaches += [f"{rule} at {edge.at_ns} ns" for rule in found]
 
     def adverse(self, on: On) -> None:
-        share = Fraction(100 - self._limits["climb"]["adverse_margin_percent"], 100)
-        lowered = [share * value for value in _strength(on)]
-        self.ceiling = list(map(min, lowered, self.ceiling or lowered))
+        self.harm.adverse(_felt(on))
+        self._strongest.clear()
+
+    def side_effect(self, name: str, on: On) -> None:
+        self.harm.side_effects[name] = _felt(on)
+
+    def set_limit(self, key: str, value: Fraction) -> None:
+        """The rig file has been edited."""
+        self._limits[key] = value
 
     def dose_fc(self, window: int, now_ns: int, after_ns: int) -> int:
         since_ns = max(after_ns, now_ns - self._limits["dose"][window]["window_s"] * S)
@@ -76,7 +84,9 @@ class Monitor:
         yield from sine_monitor.judge(sampled, self._limits) if sampled else self._judge_pulses(on)
         yield from ["min_rest_ms or max_duty_percent"] * (on.at_ns < self._rested_ns)
         yield from ["output while disarmed"] * (on.at_ns > self.armed_until_ns)
-        yield from self._judge_strength(on)
+        felt = _felt(on)
+        yield from self._judge_climb(on, felt)
+        yield from self.harm.judge(felt)
         yield from self._judge_impedance(on.at_ns, _electrodes(on))
 
     def _judge_pulses(self, on: On) -> Iterator[str]:
@@ -124,20 +134,35 @@ class Monitor:
         }
         yield from (rule for rule, broken in failed.items() if broken)
 
-    def _judge_strength(self, on: On) -> Iterator[str]:
-        climb = self._limits["climb"]
-        while self._complete and self._complete[0][0] < on.at_ns - climb["recent_s"] * S:
+    def _judge_climb(self, on: On, felt: Felt) -> Iterator[str]:
+        recent_ns, shrunk = self._limits["climb"]["recent_s"] * S, 1 - 2 * self._slack
+        while self._complete and self._complete[0][0] < on.at_ns - recent_ns:
             self._complete.popleft()
-        measures = ("phase_nc", NC), ("total_nc", NC), ("train_nc", NC), ("current_ua", UA)
-        for i, ((measure, unit), seen) in enumerate(zip(measures, _strength(on), strict=False)):
-            value = seen * (1 - 2 * self._slack)
-            needed = value - climb[f"step_{measure}"] * unit
-            if value > climb[f"start_{measure}"] * unit and not any(
-                past[i] >= needed for _, past in reversed(self._complete)
+        measures = "phase_nc", "total_nc", "train_nc", "current_ua"
+        for i, (measure, seen) in enumerate(zip(measures, _strength(felt), strict=True)):
+            start, step = self._climb("start", measure), self._climb("step", measure)
+            if seen * shrunk > start and not any(
+                past[i] >= seen * shrunk - step for _, past in reversed(self._complete)
             ):
                 yield f"climb of {measure}"
-            if self.ceiling and value > self.ceiling[i]:
-                yield f"adverse ceiling of {measure}"
+        for electrode, own in felt.items():
+            strongest = self._strongest.get(electrode, [0, 0, 0])
+            for measure, seen, had in zip(
+                ("current_ua", "phase_nc", "train_nc"), own, strongest, strict=False
+            ):
+                if seen * shrunk > max(Fraction(had), self._climb("start", measure)) + self._climb(
+                    "step", measure
+                ):
+                    yield f"climb of {measure} on electrode {electrode}"
+
+    def _climb(self, which: str, measure: str) -> Fraction:
+        """In nA or fC."""
+        rule = self._limits["climb"]
+        if f"{which}_{measure}" in rule:
+            return Fraction(rule[f"{which}_{measure}"] * (UA if measure == "current_ua" else NC))
+        return Fraction(rule[f"{which}_phase_nc"] * NC) / max(
+            Fraction(self._limits["min_phase_us"]), Fraction(1)
+        )
 
     def _judge_impedance(self, at_ns: int, electrodes: list[int]) -> Iterator[str]:
         rule = self._limits["impedance"]
@@ -155,7 +180,12 @@ class Monitor:
         duty_rest_ns = Fraction(length_ns * 100, limits["max_duty_percent"]) - length_ns
         self._rested_ns = off.at_ns + max(limits["min_rest_ms"] * 10**6, duty_rest_ns)
         if length_ns == on.duration_us * 1000:
-            self._complete.append((off.at_ns, _strength(on)))
+            felt = _felt(on)
+            self._complete.append((off.at_ns, _strength(felt)))
+            for electrode, own in felt.items():
+                self._strongest[electrode] = list(
+                    map(max, own[:3], self._strongest.get(electrode, [0, 0, 0]))
+                )
         pulses_ns = [on.at_ns + 1000 * start_us for start_us in on.waveform.periods_us[: off.periods]]
         new = Played(pulses_ns, _charges(_all(on)))
         if sampled := on.waveform.sampled:  # as one pulse, at its start
@@ -201,11 +231,22 @@ def _charges(phases: list[Phase]) -> dict[int, int]:
     }
 
 
-def _strength(on: On) -> list[int]:
+def _felt(on: On) -> Felt:
     if on.waveform.sampled:
-        return sine_monitor.strength(on.waveform.sampled)
-    charges = _charges(_all(on)).values()
-    return [max(charges), sum(charges), sum(charges) * len(on.waveform.periods_us)]
+        return sine_monitor.felt(on.waveform.sampled)
+    count, felt = len(on.waveform.periods_us), {}
+    for electrode, own in _by_electrode(_all(on)).items():
+        phase_fc = max(abs(_signed_fc(phase)) for phase in own)
+        peak_na = max(abs(phase.current_na) for phase in own)
+        felt[electrode] = Share(
+            peak_na, phase_fc, phase_fc * count, phase_fc * count * 10**6 // on.duration_us
+        )
+    return felt
+
+
+def _strength(felt: Felt) -> list[int]:
+    peaks_na, phases_fc, trains_fc, _ = zip(*felt.values(), strict=True)
+    return [max(phases_fc), sum(phases_fc), sum(trains_fc), max(peaks_na)]
 
 
 def _times(charges_fc: dict[int, int], count: int) -> dict[int, int]:

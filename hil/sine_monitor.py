@@ -1,9 +1,11 @@
 """The monitor's judgement of a sampled waveform. It assumes no formula, and shares no code with the gate."""
 
+import math
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from stimloop.hil.harm_monitor import Felt, Share
 from stimloop.hil.waveform import Sampled
 
 SLACK = 0.01  # holding samples changes a sine's peak and charge by less than this share
@@ -23,11 +25,14 @@ def charges_fc(sampled: Sampled, until_us: int) -> dict[int, int]:
     }
 
 
-def strength(sampled: Sampled) -> list[int]:
-    channels, step_us = sampled.currents_na.values(), sampled.step_us
-    phases_fc = [max((abs(sum(lobe)) for lobe in lobes(each)), default=0) * step_us for each in channels]
-    train_fc = sum(sum(map(abs, each)) for each in channels) * step_us // 2
-    return [max(phases_fc), sum(phases_fc), train_fc, max(max(map(abs, each)) for each in channels)]
+def felt(sampled: Sampled) -> Felt:
+    step_us, found = sampled.step_us, {}
+    for electrode, currents_na in sampled.currents_na.items():
+        peak_na = max(map(abs, currents_na))
+        phase_fc = max((abs(sum(lobe)) for lobe in lobes(currents_na)), default=0) * step_us
+        train_fc = sum(map(abs, currents_na)) * step_us // 2
+        found[electrode] = Share(peak_na, phase_fc, train_fc, round(peak_na * 10**6 / math.pi))
+    return found
 
 
 def judge(sampled: Sampled, limits: dict[str, Any]) -> Iterator[str]:

@@ -22,7 +22,7 @@ from stimloop.hil.waveform import render
 from stimloop.safety import records
 from stimloop.safety.dummy_load import DUMMY_LOAD, NOBODY_CONNECTED
 from stimloop.safety.limits import Map
-from stimloop.safety.probing import probe
+from stimloop.safety.probes import probe
 from stimloop.safety.views import Published
 from stimloop.service import settings
 from stimloop.service.clock import Clock

@@ -93,6 +93,14 @@ class Limit(Spec, frozen=True):
         return self.name or f"{' × '.join([*terms, *self.product])} ≤ {self.max:g}"
 
 
+class Proviso(Spec, frozen=True):
+    """At least one of these limits must hold: everywhere, or only at some values of one parameter."""
+
+    any_of: tuple[Limit, ...]
+    parameter: str = ""
+    values: tuple[float, ...] = ()
+
+
 class Envelope(Spec, frozen=True):
     """What narrows a study for the moment: a rig's limits, a device's steps, an operator's word."""
 
@@ -101,6 +109,7 @@ class Envelope(Spec, frozen=True):
     steps: dict[str, float] = field(default_factory=dict)
     excluded: dict[str, tuple[float, ...]] = field(default_factory=dict)  # electrodes or values, by parameter
     avoided: tuple[tuple[float, ...], ...] = ()  # whole settings
+    provisos: tuple[Proviso, ...] = ()
 
     def __and__(self, other: "Envelope") -> "Envelope":
         """What both allow."""
@@ -118,6 +127,7 @@ class Envelope(Spec, frozen=True):
             self.steps | other.steps,
             excluded,
             self.avoided + other.avoided,
+            self.provisos + other.provisos,
         )
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stimloop.models.arrays import Bools, Floats
-from stimloop.models.problem import Envelope, Limit
+from stimloop.models.problem import Envelope, Limit, Proviso
 from stimloop.models.space import Axis, Space
 
 # Forgives float rounding (0.1 + 0.2 against 0.3), and is far below any device's step.
@@ -45,6 +45,22 @@ class Bound(NamedTuple):
                 yield j, self.most / rest
 
 
+class Choice(NamedTuple):
+    """A proviso on columns: where `column` has one of `values`, one of `bounds` must hold."""
+
+    bounds: list[Bound]
+    column: int | None
+    values: tuple[float, ...]
+
+    def broken(self, settings: Floats) -> Bools:
+        broken = np.ones(len(settings), bool)
+        if self.column is not None:
+            broken = np.isin(settings[:, self.column], self.values)
+        for bound in self.bounds:
+            broken &= bound.load(settings) > bound.most
+        return broken
+
+
 class Region:
     def __init__(self, space: Space, envelope: Envelope) -> None:
         self.space, self.avoided = space, envelope.avoided
@@ -65,12 +81,30 @@ class Region:
                 raise NothingAllowed(f"even the weakest setting breaks {bound.limit}")
             for j, most in bound.room(floor):
                 highest[j] = max(floor[j], min(highest[j], most))
+        self.choices = [self._choice(proviso, floor, highest) for proviso in envelope.provisos]
         self.levels = [
             levels[: levels.searchsorted(most, side="right")]
             for levels, most in zip(self.levels, highest, strict=True)
         ]
-        self.floor, self.top = floor, np.array([levels[-1] for levels in self.levels])
+        self.floor = np.array([levels[0] for levels in self.levels])
+        self.top = np.array([levels[-1] for levels in self.levels])
         self.bounds = [bound for bound in bounds if bound.load(self.top) > bound.most]
+
+    def _choice(self, proviso: Proviso, floor: Floats, highest: Floats) -> Choice:
+        """It also takes out the levels that the proviso rules out altogether, and lowers `highest`."""
+        every = [bound for limit in proviso.any_of for bound in _bounds(self.space, limit)]
+        bounds = [bound for bound in every if bound.load(floor) <= bound.most]
+        column = self.space.columns(proviso.parameter)[0] if proviso.parameter else None
+        if column is not None and len(others := np.setdiff1d(self.levels[column], proviso.values)):
+            if not bounds:
+                self.levels[column] = others
+        elif not bounds:
+            raise NothingAllowed(f"even the weakest setting breaks {proviso.any_of[0]}")
+        else:
+            rooms = [dict(bound.room(floor)) for bound in bounds]
+            for j in rooms[0]:
+                highest[j] = max(floor[j], min(highest[j], max(room.get(j, np.inf) for room in rooms)))
+        return Choice(bounds, column, proviso.values)
 
     def broken_by(self, setting: Floats) -> list[Bound]:
         row = setting.tolist()
@@ -91,6 +125,8 @@ class Region:
             inside &= (settings != avoided).any(axis=-1)
         for bound in self.bounds:
             inside &= bound.load(settings) <= bound.most
+        for choice in self.choices:
+            inside &= ~choice.broken(settings)
         return np.asarray(inside)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stimloop.models.arrays import Floats, Ints, compiled
-from stimloop.models.region import NothingAllowed, Region
+from stimloop.models.region import Bound, NothingAllowed, Region
 
 
 class Sampler:
@@ -40,7 +40,17 @@ class Sampler:
 
     def project(self, wishes: Floats, rng: np.random.Generator) -> Floats:
         """Bring each wish onto the levels and inside the limits."""
-        bounds = self.region.bounds
+        settings = self._within(self.region.bounds, wishes, rng)
+        for choice in self.region.choices:
+            rows = np.flatnonzero(choice.broken(settings))
+            if len(rows) and choice.bounds:
+                # Each is brought inside the limit that it is nearest to.
+                nearest = np.argmax([each.most / each.load(settings[rows]) for each in choice.bounds], axis=0)
+                for i, bound in enumerate(choice.bounds):
+                    settings[rows[nearest == i]] = self._within([bound], settings[rows[nearest == i]], rng)
+        return settings
+
+    def _within(self, bounds: list[Bound], wishes: Floats, rng: np.random.Generator) -> Floats:
         settings = np.array(wishes, order="C")
         _fit(
             settings,
@@ -76,6 +86,8 @@ class Sampler:
                 settings = settings[on] if on.any() and not on.all() else settings
         for avoided in self.region.avoided:
             settings = settings[(settings != avoided).any(axis=1)]
+        for choice in self.region.choices:  # a trust region's lowest levels can be too high for one
+            settings = settings[~choice.broken(settings)]
         if not len(settings):
             raise NothingAllowed("every setting within reach was cut short before; repeat one with manual")
         return settings

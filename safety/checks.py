@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from stimloop.firmware_bridge.stimulus import Channel, Sine, Stimulus, Train
+from stimloop.firmware_bridge.stimulus import Channel, Sine, SineChannel, Stimulus, Train
 from stimloop.safety.limits import Limits, Map, Montage
 
 # A train's integer units (nA, fC, µs, mHz) in each unit of the rig file.
@@ -30,17 +30,44 @@ class Violation(Struct, frozen=True):
         return f"{self.rule}: {value}{where} against a limit of {limit}"
 
 
+UNBOUNDED = 2**62
+
+
 class Strength(NamedTuple):
     phase_fc: int  # the most in one phase on one electrode
     total_fc: int  # in one phase, over all electrodes
     train_fc: int  # that, times the pulses
     sine_na: int = 0  # the peak of a sine
+    # Records of version 1 lack these two.
+    pulse_na: int = UNBOUNDED  # the peak of a pulse
+    second_fc: int = UNBOUNDED  # the total, times the frequency
+
+
+class OnElectrode(NamedTuple):
+    """The measures of strength that one electrode has by itself."""
+
+    peak_na: int
+    phase_fc: int
+    train_fc: int
 
 
 def strength(train: Stimulus) -> Strength:
     charges = list(phase_charges_fc(train))
-    sine_na = max((each.peak_na for each in train.channels), default=0) if isinstance(train, Sine) else 0
-    return Strength(max(charges, default=0), sum(charges), sum(charges) * train.pulse_count, sine_na)
+    peak_na = max((each.peak_na for each in train.channels), default=0)
+    return Strength(
+        phase_fc=max(charges, default=0),
+        total_fc=sum(charges),
+        train_fc=sum(charges) * train.pulse_count,
+        sine_na=peak_na if isinstance(train, Sine) else 0,
+        pulse_na=peak_na if isinstance(train, Train) else 0,
+        second_fc=sum(charges) * train.frequency_millihz // 1000,
+    )
+
+
+def on_electrodes(train: Stimulus) -> Iterator[tuple[int, OnElectrode]]:
+    channels: Iterable[Channel | SineChannel] = train.channels
+    for channel, charge_fc in zip(channels, phase_charges_fc(train), strict=True):
+        yield channel.electrode, OnElectrode(channel.peak_na, charge_fc, charge_fc * train.pulse_count)
 
 
 def phase_charges_fc(train: Stimulus) -> Iterator[int]:
@@ -82,7 +109,14 @@ def check_train(train: Stimulus, limits: Limits) -> Iterator[Violation]:
 
 
 def check_strength(train: Stimulus, most: Strength, rule: str) -> Iterator[Violation]:
-    measures = ("phase_nc", "nC"), ("total_nc", "nC"), ("train_nc", "nC"), ("current_ua", "µA")
+    measures = (
+        ("phase_nc", "nC"),
+        ("total_nc", "nC"),
+        ("train_nc", "nC"),
+        ("current_ua", "µA"),
+        ("current_ua", "µA"),
+        ("second_nc", "nC"),
+    )
     for (measure, unit), value, limit in zip(measures, strength(train), most, strict=True):
         if value > limit:
             yield violation(f"{rule}_{measure}", value, limit, unit)

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
+from stimloop.firmware_bridge.stimulus import Outcome, Sine, Stimulus
 from stimloop.safety import records
 from stimloop.safety.dummy_load import DUMMY_LOAD
-from stimloop.safety.gate import Gate, Name
+from stimloop.safety.gate import Gate
+from stimloop.safety.records import Name
 from stimloop.safety.views import Verdict
 from stimloop.service.errors import Refusal
 
@@ -17,6 +18,7 @@ NOISE_NA = 2000  # of a read-back; a scope is held to the share alone
 UNCLAIMED = ""  # the token of an arming that no daemon holds
 
 Readings = Annotated[dict[Name, Annotated[float, Meta(ge=0, le=1e9)] | None], Meta(max_length=2048)]
+Verdicts = Annotated[dict[Name, bool], Meta(max_length=2048)]
 
 
 class Commissioner:
@@ -31,8 +33,8 @@ class Commissioner:
         return self._gate.check(uid, UNCLAIMED, DUMMY_LOAD, train)
 
     def probe(self, uid: int, train: Stimulus) -> str:
-        if len(train.channels) != 1:
-            raise Refusal("a probe is on one electrode")
+        if not 1 <= len(train.channels) <= (2 if isinstance(train, Sine) else 1):
+            raise Refusal("a probe is on one electrode, or for a sine on one pad and a reference")
         self._gate.deliver(uid, UNCLAIMED, DUMMY_LOAD, id := secrets.token_hex(12), train)
         self._played[id] = self._gate.fingerprint(), train
         return id
@@ -52,10 +54,17 @@ class Commissioner:
                 self._read_back_na[id] = measured_na
         return outcome, self._read_back_na[id] / 1000 if id in self._read_back_na else None
 
-    def commission(self, uid: int, readings_ua: Readings) -> records.Commissioned:
-        """Judge each probe's peak as read from a scope, or with null as the device read it back."""
+    def commission(
+        self, uid: int, readings_ua: Readings, polarity: Verdicts | None = None
+    ) -> records.Commissioned:
+        """Judge each probe's peak as read from a scope, or with null as the device read it back.
+
+        `polarity` says of some probes whether the scope showed the polarity that was set.
+        """
         self._gate.require_disarmed()
-        points = tuple(self._point(id, typed_ua) for id, typed_ua in readings_ua.items())
+        points = tuple(
+            self._point(id, typed_ua, (polarity or {}).get(id)) for id, typed_ua in readings_ua.items()
+        )
         currents = ({p.set_na for p in points if p.electrode == each.electrode} - {0} for each in points)
         if min(map(len, currents), default=0) < 2:
             raise Refusal("commissioning takes readings at two or more currents on each electrode")
@@ -70,16 +79,21 @@ class Commissioner:
     def _outcome(self, id: str) -> Outcome | None:
         if self._played.get(id, ("",))[0] != self._gate.fingerprint():
             raise Refusal(f"{id} is no probe of this device; begin the commissioning again")
-        return self._gate.subject(DUMMY_LOAD).outcomes.get(id)
+        return self._gate.ledger(DUMMY_LOAD).subject.outcomes.get(id)
 
-    def _point(self, id: str, typed_ua: float | None) -> records.Probed:
+    def _point(self, id: str, typed_ua: float | None, polarity_right: bool | None) -> records.Probed:
         if self._outcome(id) != Outcome.DELIVERED:
             raise Refusal(f"{id} was not delivered whole; begin the commissioning again")
         if typed_ua is None and id not in self._read_back_na:
             raise Refusal("this device reads nothing back; give a reading from a scope")
         channel = self._played[id][1].channels[0]
-        seen_na = self._read_back_na[id] if typed_ua is None else round(typed_ua * 1000)
         slack_na = channel.peak_na * TOLERANCE_PERCENT // 100
-        slack_na = max(slack_na, min(NOISE_NA, channel.peak_na // 4)) if typed_ua is None else slack_na
-        agrees = abs(seen_na - channel.peak_na) <= slack_na
-        return records.Probed(channel.electrode, channel.peak_na, seen_na, typed_ua is not None, agrees)
+        if typed_ua is None:
+            # A read-back is negative if the phases came out with the wrong signs.
+            seen_na, polarity_right = abs(self._read_back_na[id]), self._read_back_na[id] > 0
+            slack_na = max(slack_na, min(NOISE_NA, channel.peak_na // 4))
+        else:
+            seen_na = round(typed_ua * 1000)
+        agrees = abs(seen_na - channel.peak_na) <= slack_na and polarity_right is not False
+        typed = typed_ua is not None
+        return records.Probed(channel.electrode, channel.peak_na, seen_na, typed, agrees, polarity_right)

@@ -20,6 +20,11 @@ class Tally:
         stale = bisect_right(self._ends_ns, end_ns - 2 * LONGEST_WINDOW_S * 10**9)
         del self._ends_ns[:stale], self._totals[:stale]
 
+    def backdate(self, until_ns: int, by_ns: int) -> None:
+        """Move every train that had ended by `until_ns` further into the past."""
+        for i in range(bisect_right(self._ends_ns, until_ns)):
+            self._ends_ns[i] -= by_ns
+
     def since(self, start_ns: int) -> int:
         return self._totals[-1] - self._totals[bisect_right(self._ends_ns, start_ns)]
 

@@ -1,41 +1,47 @@
 """The gate: armed or not, and the one path by which a train reaches the device.
 
-It runs on one thread and never touches the disk while output may be on, so nothing can delay a stop.
+Its state lives on one thread. It never touches the disk while output may be on, and it hears a stop even
+while it waits for the disk or the device (`waiting.py`), so nothing can delay a stop.
 Public methods take the caller's user id first; `server.py` lists who may call each.
 """
 
 import logging
 import os
 import secrets
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from stimloop.firmware_bridge.device import Capabilities, Device, DeviceFault
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
-from stimloop.safety import records
-from stimloop.safety.checks import Violation, check_train
+from stimloop.safety import commissioned, records
+from stimloop.safety.checks import OnElectrode, Violation, check_train
 from stimloop.safety.device_checks import check_device, check_offset, check_stretch
 from stimloop.safety.dummy_load import DUMMY_LOAD, NOBODY_CONNECTED
 from stimloop.safety.ledger import Ledger, Ledgers
-from stimloop.safety.limits import DAY_S, Limits, Montage, sample_of
+from stimloop.safety.limits import DAY_S, Limits, Montage
+from stimloop.safety.records import Name
 from stimloop.safety.rig import Rig, choose_map
-from stimloop.safety.subject import Subject, check_doses, rest_ns
-from stimloop.safety.views import Allowance, Claim, Dose, GateStatus, Published, Standing, Verdict
+from stimloop.safety.subject import check_doses, rest_ns
+from stimloop.safety.views import Allowance, Claim, Dose, GateStatus, Published, Reach, Standing, Verdict
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Refusal, StorageError
+
+T = TypeVar("T")
 
 S = 10**9
 SILENCE_NS = 8 * S // 10  # from a daemon that has claimed the arming
 UNCLAIMED_NS = 600 * S
 TICK_S = 0.025
 MAX_VIOLATIONS = 100  # in one reply
+WORTH_ATTESTING_S = 600  # of a break that is not counted
 
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]
 Gap = Annotated[int, Meta(ge=0, le=DAY_S * S)]
 logger = logging.getLogger("stimloop.gate")
 
@@ -63,13 +69,20 @@ def _as_fault() -> Iterator[None]:
 
 
 class Gate:
-    def __init__(self, rig: Rig, device: Device, ledgers: Ledgers, clock: Clock) -> None:
-        self.rig, self.device, self.ledgers, self.clock = rig, device, ledgers, clock
+    def __init__(self, read_rig: Callable[[], Rig], device: Device, ledgers: Ledgers, clock: Clock) -> None:
+        self._read_rig, self.rig = read_rig, read_rig()
+        self.device, self.ledgers, self.clock = device, ledgers, clock
         self.ready: Stimulus | None = None  # recorded, and not yet sent
         self.arming: Arming | None = None
+        self.last_armed = ""  # the subject
         self._playing: Stimulus | None = None
         self._reason = "the gate has started and nobody has armed it"
-        self._settings = rig.settings
+        self._settings = self.rig.settings
+        self._device_busy = False  # connecting or measuring, on the other thread
+        self._known_off = False  # by the device's last answer to a connection or a stop
+        self._unwritten: list[
+            tuple[Ledger, int, tuple[records.Event, ...]]
+        ] = []  # of stops, with their users
         if device.fail_safe.stays_live and not self._settings.hardware_cutoff.strip():
             raise Refusal(
                 f"if the host dies, {device.fail_safe.if_host_dies}. Fit a switch that takes the subject out "
@@ -87,45 +100,47 @@ class Gate:
         self.require_fresh(issued_ns)
         if subject == DUMMY_LOAD and confirm != NOBODY_CONNECTED:
             raise Refusal(f'{DUMMY_LOAD} is for a bench with no subject; confirm with "{NOBODY_CONNECTED}"')
-        map = choose_map(self.rig.limits, map)
-        self.ledgers.require_enrolled(subject)
+        map = choose_map(self.reread_rig().limits, map)
+        limits = self.rig.limits[map]
+        self.ledgers.require_known(subject)
         self._capabilities = self.connect()
         if subject != DUMMY_LOAD and not self._capabilities.emulated:
-            self._require_commissioned(self.rig.limits[map])
-        limits, ledger = self.rig.limits[map], self.ledgers.open(subject, reread=True)
+            self._require_commissioned(limits)
+        ledger = self.ledgers.open(subject, recheck=True)
+        if holds := ledger.subject.harms.holds:
+            raise Refusal(f"{subject} is held: {holds[0].why}. First {records.how_to_release(subject)}")
+        self.ledgers.waiter.wait_for(ledger.witness.set_room_aside)
         text = msgspec.json.encode(limits).decode()
         ledger.record(uid, records.Armed(map, self._capabilities.serial, text, isinstance(limits, Montage)))
+        self.require_fresh(issued_ns)  # a stop may have come during any of those waits
         expires_ns = self.clock.now_ns() + limits.max_armed_s * S
         self.arming = Arming(ledger, map, limits, expires_ns, self.clock.live_ns() + UNCLAIMED_NS)
+        self.last_armed = subject
         logger.info("armed for %s on %s by user %d", subject, map, uid)
         return self.status(uid)
 
     def stop(self, uid: int) -> None:
-        if not self.disarm(uid, f"stopped by user {uid}"):
+        """It is answered first, and recorded after."""
+        if not self._latch(uid, f"stopped by user {uid}"):
             raise Refusal(self._reason)
 
     def status(self, uid: int) -> GateStatus:
-        common = bool(self.arming), self._reason * (not self.arming), bool(self._playing), self._capabilities
-        safe = self.device.fail_safe
-        status = GateStatus(*common, safe.if_host_dies, safe.stays_live, safe.worst_stop_ms)
-        if self.ledgers.current:
-            subject = self.ledgers.current.subject
-            status = msgspec.structs.replace(status, subject=subject.name, ceiling=subject.ceiling)
-        if arming := self.arming:
-            now_ns, subject = self.clock.now_ns(), arming.ledger.subject
-            dose = tuple(
-                Dose(each.window_s, subject.dose_fc(each.window_s, now_ns) / 1e9, float(each.max_total_uc))
-                for each in arming.limits.dose
-            )
-            left_s = (arming.expires_ns - now_ns) / S
-            status = msgspec.structs.replace(status, map=arming.map, armed_for_s=left_s, dose=dose)
-            if isinstance(arming.limits, Montage):
-                on_s = subject.on_today_us(now_ns) / 1e6, float(arming.limits.max_on_per_day_s)
-                status = msgspec.structs.replace(status, on_today_s=on_s)
-        return status
+        status = GateStatus(
+            armed=self.arming is not None,
+            reason="" if self.arming else self._reason,
+            playing=self._playing is not None,
+            device=self._capabilities,
+            if_host_dies=self.device.fail_safe.if_host_dies,
+            stays_live=self.device.fail_safe.stays_live,
+            worst_stop_ms=self.device.fail_safe.worst_stop_ms,
+        )
+        if ledger := self.ledgers.current:
+            name, harms = ledger.subject.name, ledger.subject.harms
+            status = replace(status, subject=name, ceiling=harms.standing.ceiling, harm=tuple(harms.in_force))
+        return self._with_dose(status, self.arming) if self.arming else status
 
     def limits(self, uid: int) -> Published:
-        return Published(self.rig.limits, self._capabilities)
+        return Published((self.rig if self.arming else self.reread_rig()).limits, self._capabilities)
 
     # What the daemon asks.
 
@@ -150,7 +165,11 @@ class Gate:
         unusable = [
             each for each in sorted(limits.electrodes) if any(state.check_impedance(each, limits, now_ns))
         ]
-        return Allowance(state.climb(arming.map, limits, now_ns), tuple(unusable))
+        climb, alike = state.climbs[arming.map], defaultdict[OnElectrode, list[int]](list)
+        for electrode, most in climb.on_each_electrode(limits).items():
+            alike[most].append(electrode)
+        reach = tuple(Reach(tuple(electrodes), most) for most, electrodes in alike.items())
+        return Allowance(climb.on_map(limits, now_ns), tuple(unusable), reach)
 
     def check(
         self,
@@ -184,41 +203,43 @@ class Gate:
     ) -> None:
         """Check a train and record the intent. `send` follows, once any waiting stop has been heard."""
         arming = self._claimed(token, subject)
-        if self.ready or self._playing:
-            raise Refusal("a train is under way; wait for it to end")
-        if id in arming.ledger.subject.outcomes:
+        self._require_idle()
+        if id in arming.ledger.subject.outcomes or id in arming.ledger.never_arrived:
             raise Refusal(f"the id {id} was used before, and a stimulus is never sent twice")
+        self._require_same_limits(arming)
         verdict = self.check(uid, token, subject, train)
         if verdict.violations:
             raise Refusal(f"refused by {verdict}", verdict)
         duration_us = self._capabilities.duration_us(train)
         times_ns = rest_ns(duration_us, arming.limits), self.clock.now_ns(), self._latest_end_ns(train)
         intent = records.Intent(id, arming.map, train, *times_ns, paired_with)
+        self.ready = train  # first, so that a stop during the write takes it back
         try:
             arming.ledger.record(uid, intent)
         except StorageError as error:
             self.halt(str(error))
             raise
-        self.ready = train
 
     def standing(self, uid: int, subject: Name) -> Standing:
-        state = self.subject(subject)
-        return Standing(state.ceiling, tuple(state.adverse))
+        return self.ledger(subject).subject.harms.standing
 
     def outcome(self, uid: int, subject: Name, ledger_id: str, id: Name) -> Outcome | None:
         """What became of a request; None while it is under way."""
-        state = self.subject(subject)
+        ledger = self.ledger(subject)
+        state = ledger.subject
         if state.ledger_id != ledger_id:
             return Outcome.UNKNOWN  # the ledger that knew has been replaced
         if state.unsettled and state.unsettled.id == id:
             return None
-        # Remembering the answer makes it true: should the request still arrive, its id is used up.
-        return state.outcomes.setdefault(id, Outcome.NOT_DELIVERED)
+        if id not in state.outcomes:
+            ledger.never_arrived.add(id)  # which makes the answer true: should it still arrive, it is refused
+        return state.outcomes.get(id, Outcome.NOT_DELIVERED)
 
     # What the gate's own process calls.
 
     def tick(self) -> float | None:
         """Enforce the deadlines and listen to the device. Returns the seconds until it is due again."""
+        self._write_up()
         if not (arming := self.arming):
             return None
         if self.clock.live_ns() > arming.silent_ns:
@@ -228,7 +249,7 @@ class Gate:
         elif self.clock.now_ns() > arming.expires_ns and not self._playing:
             self.disarm(os.geteuid(), f"the arming expired after max_armed_s = {arming.limits.max_armed_s}")
         else:
-            self._listen()
+            self._listen(arming)
         return TICK_S
 
     def send(self) -> None:
@@ -246,29 +267,14 @@ class Gate:
         self.disarm(os.geteuid(), reason, *events, faulted=True)
 
     def disarm(self, uid: int, reason: str, *events: records.Event, faulted: bool = False) -> bool:
-        """Turn the output off and latch. Returns whether the device confirmed it. This never raises."""
-        was_armed, self.arming = self.arming, None
-        ready, playing, self.ready, self._playing = self.ready, self._playing, None, None
-        try:
-            with _as_fault():
-                outcome, confirmed = self.device.abort(), True
-        except DeviceFault as fault:
-            outcome, confirmed = Outcome.UNKNOWN, False
-            reason += f"; the stop is NOT CONFIRMED ({fault}): cut the power"
-        self._disarmed_ns = self.clock.live_ns()
-        if faulted and outcome == Outcome.DELIVERED:
-            outcome = Outcome.UNKNOWN  # it must neither raise the climb nor teach the model
-        if ready or playing:
-            end_ns = self._latest_end_ns(playing) if playing and not confirmed else self.clock.now_ns()
-            events = (records.Settled(outcome if playing else Outcome.NOT_DELIVERED, end_ns), *events)
-        if was_armed or reason != self._reason:  # a flood of stops must not fill the disk
-            logger.warning("disarmed: %s", reason)
-            self.ledgers.record_eventually(uid, *events, records.Disarmed(reason))
-        self._reason = reason
+        """Turn the output off, latch and record it. Returns whether that is confirmed. This never raises."""
+        confirmed = self._latch(uid, reason, *events, faulted=faulted)
+        self._write_up()
         return confirmed
 
     def connect(self) -> Capabilities:
-        device = self.device.connect()
+        device = self.ask_device(self.device.connect)
+        self._known_off = True
         if device.emulated != self._settings.emulated:
             kind = "an emulator" if device.emulated else "a real stimulator"
             raise Refusal(f"the device is {kind}, against `emulated` in the rig file")
@@ -276,36 +282,121 @@ class Gate:
             raise Refusal("a real stimulator cannot run on a simulated clock")
         return device
 
-    def fingerprint(self) -> str:
-        """The driver's settings, the serial number and the device's steps."""
-        return msgspec.json.encode([self._settings, self._capabilities]).decode()
+    def ask_device(self, question: Callable[[], T]) -> T:
+        """Only while disarmed."""
+        self._device_busy = True
+        try:
+            with _as_fault():
+                return self.ledgers.waiter.wait_for(question)
+        except DeviceFault as fault:
+            self._known_off = False
+            raise Refusal(str(fault)) from None
+        finally:
+            self._device_busy = False
 
-    def subject(self, name: str) -> Subject:
+    def reread_rig(self) -> Rig:
+        """Only while disarmed."""
+        rig = self._read_rig()
+        if (rig.device, rig.access) != (self.rig.device, self.rig.access):
+            raise Refusal("[device] or [access] has changed in the rig file; restart the gate")
+        self.rig = rig
+        return rig
+
+    def fingerprint(self) -> str:
+        return commissioned.fingerprint(self._settings, self._capabilities)
+
+    def ledger(self, subject: str) -> Ledger:
         self.tick()  # first, because a question about the past has an answer even if this disarms
-        return (self._armed_now(name).ledger if self.arming else self.ledgers.open(name)).subject
+        return self._armed_now(subject).ledger if self.arming else self.ledgers.open(subject)
+
+    def idle_ledger(self, subject: str) -> Ledger:
+        """One that may be written."""
+        ledger = self.ledger(subject)
+        self._require_idle()
+        return ledger
 
     def require_disarmed(self) -> None:
         if self.arming:
             raise Refusal(f"the gate is armed for {self.arming.ledger.subject.name}; run stimloop stop first")
+        self._write_up()
 
     def require_fresh(self, issued_ns: int) -> None:
         """`issued_ns` is when the operator asked, so that a request held up past a stop is void."""
         if not self._disarmed_ns < issued_ns <= self.clock.live_ns():
             raise Refusal("this request was made before the last stop or restart; make it again")
 
-    def _require_commissioned(self, limits: Limits) -> None:
-        known = (
-            self.ledgers.open(DUMMY_LOAD).subject.commissioned if DUMMY_LOAD in self.ledgers.names() else {}
-        )
-        passed = known.get(self.fingerprint(), set())
-        if missing := sorted(set(sample_of(limits)) - passed):
-            raise Refusal(
-                f"{self._capabilities.serial} has not passed commissioning on electrode {missing[0]} "
-                "with these [device] settings. "
-                "Attach a resistor in the subject's place, and run: stimloop commission"
-            )
+    def _latch(self, uid: int, reason: str, *events: records.Event, faulted: bool = False) -> bool:
+        """The part of a disarming that needs no disk."""
+        was_armed, self.arming = self.arming, None
+        ready, playing, self.ready, self._playing = self.ready, self._playing, None, None
+        try:
+            outcome, self._known_off = self._abort(), True
+        except DeviceFault as fault:
+            outcome, self._known_off = Outcome.UNKNOWN, False
+            reason += f"; the stop is NOT CONFIRMED ({fault}): cut the power"
+        self._disarmed_ns, now_ns = self.clock.live_ns(), self.clock.now_ns()
+        if faulted and outcome == Outcome.DELIVERED:
+            outcome = Outcome.UNKNOWN  # it must neither raise the climb nor teach the model
+        if ready or playing:
+            end_ns = self._latest_end_ns(playing) if playing and not self._known_off else now_ns
+            events = (records.Settled(outcome if playing else Outcome.NOT_DELIVERED, end_ns), *events)
+        if was_armed or reason != self._reason:  # a flood of stops must not fill the disk
+            logger.warning("disarmed: %s", reason)
+            if ledger := self.ledgers.current:
+                self._unwritten.append((ledger, uid, (*events, records.Disarmed(reason, now_ns))))
+        self._reason = reason
+        return self._known_off
 
-    def _listen(self) -> None:
+    def _abort(self) -> Outcome:
+        if not self._device_busy:
+            with _as_fault():
+                return self.device.abort()
+        if not self._known_off:
+            raise DeviceFault("the device has not answered since it last failed")
+        return Outcome.NOT_DELIVERED  # no train was sent since it last confirmed that its output was off
+
+    def _write_up(self) -> None:
+        while self._unwritten:
+            ledger, uid, events = self._unwritten.pop(0)
+            # A ledger that was only read is not yet on this boot's clock.
+            if ledger.subject.boot == self.clock.boot and not ledger.stale:
+                self.ledgers.record_eventually(ledger, uid, *events)
+
+    def _with_dose(self, status: GateStatus, arming: Arming) -> GateStatus:
+        now_ns, subject, limits = self.clock.now_ns(), arming.ledger.subject, arming.limits
+        dose = tuple(
+            Dose(each.window_s, subject.dose_fc(each.window_s, now_ns) / 1e9, float(each.max_total_uc))
+            for each in limits.dose
+        )
+        status = replace(status, map=arming.map, armed_for_s=(arming.expires_ns - now_ns) / S, dose=dose)
+        if isinstance(limits, Montage):
+            on_s = subject.on_today_us(now_ns) / 1e6, float(limits.max_on_per_day_s)
+            status = replace(status, on_today_s=on_s)
+        if subject.holds_dose_from_before_break(max(each.window_s for each in limits.dose), now_ns):
+            counted_s, by_wall_s = subject.break_s(now_ns, self.clock.wall_s())
+            if by_wall_s - counted_s > WORTH_ATTESTING_S:
+                status = replace(status, unattested_s=int(by_wall_s))
+        return status
+
+    def _require_commissioned(self, limits: Limits) -> None:
+        passed = []
+        if DUMMY_LOAD in self.ledgers.names():
+            passed = self.ledgers.open(DUMMY_LOAD).subject.commissioned.get(self.fingerprint(), [])
+        commissioned.require_commissioned(passed, limits, self._capabilities)
+
+    def _require_same_limits(self, arming: Arming) -> None:
+        try:
+            if self._read_rig().limits.get(arming.map) != arming.limits:
+                raise Refusal(f"the limits of {arming.map} have changed in the rig file")
+        except Refusal as error:
+            self.disarm(os.geteuid(), str(error))
+            raise
+
+    def _require_idle(self) -> None:
+        if self.ready or self._playing:
+            raise Refusal("a train is under way; wait for it to end")
+
+    def _listen(self, arming: Arming) -> None:
         try:
             with _as_fault():
                 outcome = self.device.poll()
@@ -316,9 +407,8 @@ class Gate:
             return
         if outcome is not None:
             self._playing = None
-            if not self.ledgers.record_eventually(
-                os.geteuid(), records.Settled(outcome, self.clock.now_ns())
-            ):
+            settled = records.Settled(outcome, self.clock.now_ns())
+            if not self.ledgers.record_eventually(arming.ledger, os.geteuid(), settled):
                 self.halt("the ledger cannot be written; check the disk")
             elif outcome != Outcome.DELIVERED:
                 self.halt(f"the device reported the train as {outcome}")

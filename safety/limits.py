@@ -34,9 +34,14 @@ class Climb(Table, frozen=True):
     adverse_margin_percent: Annotated[int, Meta(ge=1, le=100)]
 
 
-class SineClimb(Climb, frozen=True):
-    """A sine's charge per phase falls with frequency and its bite does not, so its current climbs too."""
+class PulseClimb(Climb, frozen=True):
+    """A current that is left out is the one that carries the phase's charge in the shortest phase."""
 
+    start_current_ua: Decimal | None = None
+    step_current_ua: Decimal | None = None
+
+
+class SineClimb(Climb, frozen=True):
     start_current_ua: Decimal
     step_current_ua: Decimal
 
@@ -99,7 +104,7 @@ class Map(Common, frozen=True):
     min_phase_us: Decimal
     max_phase_us: Decimal
     max_gap_us: Decimal
-    climb: Climb
+    climb: PulseClimb
     max_shannon_k: Annotated[float, Meta(ge=-3, le=3)] | None = None
     max_unbalanced_ms: Decimal = Decimal(0)  # which refuses every alternating train
     guard: Guard | None = None

@@ -1,55 +1,39 @@
-"""The caller's side of commissioning: which stimuli to play, and playing them."""
+"""The caller's side of commissioning: climbing to each reading, and taking it."""
 
-import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from decimal import Decimal
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.stimulus import Channel, Sine, SineChannel, Stimulus, Train
+from stimloop.safety import probes
+from stimloop.safety.checks import check_train
+from stimloop.safety.commissioned import highest_na
 from stimloop.safety.dummy_load import DUMMY_LOAD
-from stimloop.safety.limits import Limits, Montage, sample_of
+from stimloop.safety.limits import Limits, sample_of
 from stimloop.safety.records import Commissioned
 from stimloop.safety.rig import choose_map
 from stimloop.safety.views import Published, Verdict
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Refusal
 
-PROBE_HZ, PROBE_US = 10, 100
-MOST_CLIMBS = 30
 LONGEST_WAIT_S = 120
 
 Call = Callable[..., Any]
-Scope = Callable[[Stimulus], float | None]  # the peak in µA of what was just played; None to play it again
+Shape = Callable[[int], Stimulus]  # a stimulus, given its current in nA
 
 
-def probe(
-    limits: Limits, device: Capabilities, electrode: int, current_na: int, duration_s: float = 0.4
-) -> Stimulus:
-    """A plain stimulus that suits the limits and the device."""
-    current_na = current_na and max(current_na, device.min_current_na)
-    if isinstance(limits, Montage):
-        millihz = math.ceil(
-            1000 * min(max(Decimal(2 * PROBE_HZ), limits.min_frequency_hz), limits.max_frequency_hz)
-        )
-        ramp_us = _on_grid(max(limits.min_ramp_ms * 1000, 50_000), device)
-        duration_us = _on_grid(max(duration_s * 1e6, 2 * ramp_us + 3e9 / millihz), device)
-        return Sine((SineChannel(electrode, current_na),), millihz, duration_us, ramp_us)
-    width_us = _on_grid(
-        max(limits.min_phase_us, device.min_phase_us, min(PROBE_US, limits.max_phase_us // 2)), device
-    )
-    longest_s = min(duration_s, float(limits.max_train_ms) / 1000)
-    millihz = device.playable_millihz(
-        int(1000 * min(max(PROBE_HZ, 2 / longest_s), float(limits.max_frequency_hz)))
-    )
-    count = max(1, int(longest_s * millihz / 1000 + 1e-9))
-    train = Train((Channel(electrode, current_na, current_na),), width_us, 0, width_us, millihz, count)
-    too_long = device.duration_us(train) > limits.max_train_ms * 1000
-    return msgspec.structs.replace(train, pulse_count=max(1, count - too_long))
+class Scope(NamedTuple):
+    """Each tells of what was just played, or returns None to have it played again."""
+
+    peak_ua: Callable[[Stimulus], float | None]
+    # Of pulses: whether the first phase was the negative one. Of two sines: whether they rose together.
+    negative_first_or_together: Callable[[Stimulus], bool | None]
 
 
 def commission(
@@ -61,61 +45,92 @@ def commission(
     scope: Scope,
     *,
     typed: bool = False,
+    like: Callable[[Capabilities], Stimulus] | None = None,
 ) -> Commissioned:
-    """Each electrode is read at the highest current that the rig allows, and at a quarter of it."""
+    """Each electrode is read at the highest current that the rig allows, and at a quarter of it.
+
+    The lower reading is of a train with the timing of `like`, or else of the rig's fastest.
+    """
     published = msgspec.convert(call("limits"), Published)
     limits = published.maps[map := choose_map(published.maps, map)]
-    chosen = list(electrodes) or sample_of(limits)
+    chosen, reference = list(electrodes) or sample_of(limits), sample_of(limits)[0]
     issued_ns = Clock().live_ns()
     with suppress(Refusal):  # it may be enrolled already; if not, the next call says so
         call("enroll", subject=DUMMY_LOAD)
-    call("impedance", subject=DUMMY_LOAD, kohm=dict.fromkeys(chosen, load_kohm))
+    call("impedance", subject=DUMMY_LOAD, kohm=dict.fromkeys([reference, *chosen], load_kohm))
     call("arm", subject=DUMMY_LOAD, map=map, issued_ns=issued_ns, confirm=confirm)
     try:
-        prober = Prober(call, limits, msgspec.convert(call("limits"), Published).device)
-        readings_ua: dict[str, float | None] = {}
+        device = msgspec.convert(call("limits"), Published).device
+        prober, top_na = Prober(call, device, scope, typed=typed), highest_na(limits, device)
         for electrode in chosen:
-            top_na = prober.climb(electrode)
-            for current_na in (prober.step_na * max(1, top_na // prober.step_na // 4), top_na):
-                readings_ua.update([prober.read(electrode, current_na, scope, typed=typed)])
+            strong = _strongest_shape(limits, device, electrode, top_na)
+            reached_na = prober.climb(strong, top_na)
+            prober.read(strong(reached_na))
+            timing = like(device) if like else probes.fastest(limits, device, electrode, 0)
+            usual = partial(_with_timing, timing, electrode, reference)
+            prober.read(usual(prober.climb(usual, reached_na // 4)))
     finally:
         call("stop")
-    return msgspec.convert(call("commission", readings_ua=readings_ua), Commissioned)
+    result = call("commission", readings_ua=prober.readings_ua, polarity=prober.polarity)
+    return msgspec.convert(result, Commissioned)
+
+
+def _strongest_shape(limits: Limits, device: Capabilities, electrode: int, top_na: int) -> Shape:
+    """A wide phase is easier to read, so it is narrowed only if its charge would be refused."""
+    wide = partial(probes.probe, limits, device, electrode)
+    if any(check_train(wide(top_na), limits)):
+        return partial(probes.narrowest, limits, device, electrode)
+    return wide
+
+
+def _with_timing(timing: Stimulus, electrode: int, reference: int, current_na: int) -> Stimulus:
+    """Pulses lead with the phase that the other reading does not. A sine is played beside the first pad."""
+    if isinstance(timing, Train):
+        return replace(timing, channels=(Channel(electrode, current_na, current_na),), cathodic_first=False)
+    pads = dict.fromkeys([electrode, reference])
+    return replace(timing, channels=tuple(SineChannel(each, current_na) for each in pads))
 
 
 class Prober:
-    def __init__(self, call: Call, limits: Limits, device: Capabilities) -> None:
-        self._call, self._limits, self._device, self.step_na = call, limits, device, device.current_step_na
+    def __init__(self, call: Call, device: Capabilities, scope: Scope, *, typed: bool) -> None:
+        self._call, self._device, self._scope, self._typed = call, device, scope, typed
+        self.readings_ua: dict[str, float | None] = {}  # by the id of each probe; None for the device's own
+        self.polarity: dict[str, bool] = {}
 
-    def climb(self, electrode: int) -> int:
-        """Play rising currents until no higher one is allowed, and return that one."""
-        top_na = self._highest_na(electrode)
-        for _ in range(MOST_CLIMBS):
-            if top_na + self.step_na > min(
-                int(self._limits.max_current_ua * 1000), self._device.max_current_na
-            ):
+    def climb(self, shape: Shape, goal_na: int) -> int:
+        """Play rising currents until the goal is allowed or no higher one is, and return that current."""
+        reached_na = self._allowed_na(shape, goal_na)
+        while reached_na + self._device.current_step_na <= goal_na:
+            self._play(shape(reached_na))
+            before_na, reached_na = reached_na, self._allowed_na(shape, goal_na)
+            if reached_na <= before_na:
                 break
-            self._play(probe(self._limits, self._device, electrode, top_na))
-            if top_na >= (top_na := self._highest_na(electrode)):
-                break
-        return top_na
+        return reached_na
 
-    def read(self, electrode: int, current_na: int, scope: Scope, *, typed: bool) -> tuple[str, float | None]:
-        train = probe(self._limits, self._device, electrode, current_na)
+    def read(self, train: Stimulus) -> None:
         while True:
             id, read_back_ua = self._play(train)
-            if read_back_ua is not None and not typed:
-                return id, None
-            if (seen_ua := scope(train)) is not None:
-                return id, seen_ua
+            if read_back_ua is not None and not self._typed:
+                self.readings_ua[id] = None
+                return
+            if (seen_ua := self._scope.peak_ua(train)) is not None:
+                self.readings_ua[id] = seen_ua
+                break
+        if isinstance(train, Sine) and len(train.channels) == 1:
+            return
+        while (seen := self._scope.negative_first_or_together(train)) is None:
+            self._play(train)
+        self.polarity[id] = seen == (isinstance(train, Sine) or train.cathodic_first)
 
-    def _highest_na(self, electrode: int) -> int:
-        low, high = 0, self._device.max_current_na // self.step_na + 1  # in steps: allowed, and not
+    def _allowed_na(self, shape: Shape, goal_na: int) -> int:
+        step_na = self._device.current_step_na
+        # In steps: one that is allowed, and one that is not. If none is, playing the weakest says why.
+        low, high = max(1, -(-self._device.min_current_na // step_na)), goal_na // step_na + 1
         while high - low > 1:
             middle = (low + high) // 2
-            verdict = self._verdict(probe(self._limits, self._device, electrode, middle * self.step_na))
+            verdict = self._verdict(shape(middle * step_na))
             low, high = (low, middle) if verdict.violations and not verdict.wait_ns else (middle, high)
-        return max(low, 1) * self.step_na  # if none is allowed, playing the weakest says why
+        return low * step_na
 
     def _verdict(self, train: Stimulus) -> Verdict:
         return msgspec.convert(self._call("probe_check", train=msgspec.to_builtins(train)), Verdict)
@@ -129,8 +144,3 @@ class Prober:
         if result[0] != "delivered":
             raise Refusal(f"a probe was {result[0]}: {self._call('status')['reason']}")
         return id, result[1]
-
-
-def _on_grid(least_us: Any, device: Capabilities) -> int:
-    ticks = max(1, device.ticks(math.ceil(least_us)))
-    return device.time_us(ticks + (device.time_us(ticks) < least_us))

@@ -1,10 +1,16 @@
 """What a subject's ledger stores. Times are nanoseconds of the clock of the last `Opened`."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
 from stimloop.safety.checks import Strength
 from stimloop.service.log import Format
+
+NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
+Name = Annotated[str, Meta(pattern=NAME)]
+Reason = Annotated[str, Meta(pattern=r"\S", max_length=1000)]
 
 
 class Entry(Struct, frozen=True, tag=True):
@@ -21,6 +27,7 @@ class Opened(Entry, frozen=True):
     """The gate's clock was in this boot of the machine from here on."""
 
     boot: str
+    at_ns: int = 0
 
 
 class Armed(Entry, frozen=True):
@@ -32,6 +39,7 @@ class Armed(Entry, frozen=True):
 
 class Disarmed(Entry, frozen=True):
     reason: str
+    at_ns: int = 0
 
 
 class Intent(Entry, frozen=True):
@@ -55,10 +63,48 @@ class Adverse(Entry, frozen=True):
     note: str
     id: str  # of the intent that is blamed
     ceiling: Strength
+    key: str = ""  # which names a harm wherever it is stored. Version 1 has none
+
+
+class SideEffect(Entry, frozen=True):
+    """One that passed its limit. It bars as much charge on these electrodes."""
+
+    key: str
+    id: str  # of the intent
+    name: str
+    value: float
+    electrodes: tuple[int, ...]
+    strength: Strength
+
+
+class Hold(Entry, frozen=True):
+    """An adverse event may be this subject's, and has no ceiling yet. It blocks arming."""
+
+    key: str
+    why: str
+    note: str
+
+
+def how_to_release(subject: str) -> str:
+    """Of a hold."""
+    lift = f"stimloop lift {subject} --reason TEXT"
+    return f"run stimloop adverse {subject} if the event was theirs, or else {lift}"
+
+
+Harm = Adverse | SideEffect | Hold
 
 
 class Lifted(Entry, frozen=True):
     reason: str
+    keys: tuple[str, ...] = ()  # version 1 has none, and means all
+
+
+class Attested(Entry, frozen=True):
+    """An operator's word for how long the subject had no stimulus, around the last restart of the box."""
+
+    reason: str
+    idle_s: int
+    at_ns: int
 
 
 class Impedances(Entry, frozen=True):
@@ -71,8 +117,15 @@ class Recovered(Entry, frozen=True):
     """The dose before `last_end_ns` is unknown, so every window counts as used up at that time."""
 
     reason: str
-    last_end_ns: int
+    last_end_ns: int | None  # None if the journals held every train that was missing
     last: Intent | None = None  # as salvaged, so that an adverse event can still blame it
+
+
+class Recalled(Entry, frozen=True):
+    """A train that a journal held and the ledger had lost. It counts in full."""
+
+    intent: Intent
+    end_ns: int
 
 
 class Probed(Struct, frozen=True):
@@ -81,6 +134,7 @@ class Probed(Struct, frozen=True):
     seen_na: int
     typed: bool  # or else read back
     agrees: bool
+    polarity_right: bool | None = None  # None if nobody looked
 
 
 class Commissioned(Entry, frozen=True):
@@ -99,10 +153,12 @@ Event = (
     | Disarmed
     | Intent
     | Settled
-    | Adverse
+    | Harm
     | Lifted
+    | Attested
     | Impedances
     | Recovered
+    | Recalled
 )
 
-LEDGER = Format("ledger", application_id=0x534C4C47, version=1, events=Event)
+LEDGER = Format("ledger", application_id=0x534C4C47, version=2, events=Event)

@@ -1,5 +1,7 @@
 """The rig file: the device, its electrode maps and montages with their limits, and who may use them."""
 
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from msgspec import field
@@ -7,9 +9,9 @@ from msgspec import field
 from stimloop.firmware_bridge.device import DeviceSettings
 from stimloop.firmware_bridge.drivers import device_settings
 from stimloop.safety.limits import Limits, Map, Montage, Table
+from stimloop.service import settings
 from stimloop.service.access import Access
 from stimloop.service.errors import Refusal
-from stimloop.service.settings import suggest
 
 
 class Rig(Table, frozen=True):
@@ -32,10 +34,22 @@ class Rig(Table, frozen=True):
         return {**self.maps, **self.montages}
 
 
+def read_rig(path: Path) -> Rig:
+    """As the file is now. It is quick while the text stays the same."""
+    return _parsed(settings.read_text(path), str(path))
+
+
+@lru_cache(maxsize=1)
+def _parsed(text: str, source: str) -> Rig:
+    return settings.parse(text, Rig, source)
+
+
 def choose_map(maps: dict[str, Limits], name: str | None) -> str:
     """A rig's only map need not be named."""
     if name is None and len(maps) == 1:
         return next(iter(maps))
     if name not in maps:
-        raise Refusal(f"name one of the rig's maps or montages with --map; {suggest(name or '', maps)}")
+        raise Refusal(
+            f"name one of the rig's maps or montages with --map; {settings.suggest(name or '', maps)}"
+        )
     return name

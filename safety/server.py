@@ -1,17 +1,20 @@
 """The gate's process: its socket, who may call what, and its loop."""
 
+from functools import partial
 from pathlib import Path
 
 from stimloop.firmware_bridge import protocol
 from stimloop.safety.clerk import Clerk
 from stimloop.safety.commission import Commissioner
 from stimloop.safety.gate import Gate
+from stimloop.safety.harm_desk import HarmDesk
 from stimloop.safety.ledger import Ledgers
-from stimloop.safety.rig import Rig
-from stimloop.service import places, settings
+from stimloop.safety.rig import read_rig
+from stimloop.safety.waiting import Listening
+from stimloop.service import places
 from stimloop.service.access import roles
 from stimloop.service.clock import Clock
-from stimloop.service.dispatch import Dispatcher, Methods
+from stimloop.service.dispatch import Dispatcher, Methods, method_of
 from stimloop.service.server import Server
 from stimloop.service.supervision import Unsupervised
 
@@ -19,18 +22,20 @@ MAX_MESSAGE_BYTES = 128 * 1024
 
 
 def methods(gate: Gate) -> Methods:
-    clerk, bench = Clerk(gate), Commissioner(gate)
+    clerk, harm, bench = Clerk(gate), HarmDesk(gate), Commissioner(gate)
     return {
         "stop": ("anyone", gate.stop),
         "status": ("watch", gate.status),
         "limits": ("watch", gate.limits),
-        "adverse": ("operate", clerk.adverse),
+        "adverse": ("operate", harm.adverse),
+        "hold": ("operate", harm.hold),
         "enroll": ("arm", clerk.enroll),
         "impedance": ("arm", clerk.impedance),
         "measure": ("arm", clerk.measure),
         "arm": ("arm", gate.arm),
-        "lift": ("arm", clerk.lift),
+        "lift": ("arm", harm.lift),
         "recover": ("arm", clerk.recover),
+        "attest": ("arm", clerk.attest),
         "probe_check": ("arm", bench.probe_check),
         "probe": ("arm", bench.probe),
         "probe_outcome": ("arm", bench.probe_outcome),
@@ -41,27 +46,25 @@ def methods(gate: Gate) -> Methods:
         "check": ("deliver", gate.check),
         "deliver": ("deliver", gate.deliver),
         "standing": ("deliver", gate.standing),
-        "trip": ("deliver", clerk.adverse),
+        "trip": ("deliver", harm.adverse),
+        "side_effect": ("deliver", harm.side_effect),
         "outcome": ("deliver", gate.outcome),
     }
 
 
 def run(rig_path: Path, folder: Path, clock: Clock, supervisor: Unsupervised) -> None:
-    rig = settings.load(rig_path, Rig)
+    rig, waiter = read_rig(rig_path), Listening()
     server = supervisor.listen(places.gate_socket(folder), rig.access, MAX_MESSAGE_BYTES)
     try:
-        device, ledgers = (
-            rig.settings.open(rig_path.parent, clock),
-            Ledgers(folder / "ledgers", clock, rig.settings.emulated),
-        )
-        gate = Gate(rig, device, ledgers, clock)
+        ledgers = Ledgers(folder, clock, rig.settings.emulated, waiter=waiter)
+        gate = Gate(partial(read_rig, rig_path), rig.settings.open(rig_path.parent, clock), ledgers, clock)
         supervisor.ready(f"the gate holds the device, and began disarmed in {folder}")
-        _serve(gate, server, supervisor)
+        _serve(gate, server, supervisor, waiter)
     finally:
         server.close()
 
 
-def _serve(gate: Gate, server: Server, supervisor: Unsupervised) -> None:
+def _serve(gate: Gate, server: Server, supervisor: Unsupervised, waiter: Listening) -> None:
     def grace_s() -> float:
         """The watchdog must not kill a gate that is waiting, within its bounds, for a slow device."""
         return (gate.device.fail_safe.worst_start_ms + gate.device.fail_safe.worst_stop_ms) / 1000
@@ -70,6 +73,7 @@ def _serve(gate: Gate, server: Server, supervisor: Unsupervised) -> None:
         {**methods(gate), "samples": ("deliver", server.subscribe)}, roles(gate.rig.access), gate.halt
     )
     handle = supervisor.watched(dispatcher.handle, lambda: gate.arming, grace_s)
+    waiter.listen = partial(server.serve_urgent, dispatcher.handle, lambda line: method_of(line) == "stop")
     try:
         while True:
             timeout_s = supervisor.ping(gate.tick(), grace_s())

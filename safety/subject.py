@@ -1,24 +1,19 @@
 """What a subject has had, folded from their ledger, and the checks that depend on it. No I/O."""
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
 from stimloop.firmware_bridge.stimulus import Outcome, Sine, Stimulus
 from stimloop.safety import records
-from stimloop.safety.checks import (
-    Strength,
-    Violation,
-    check_strength,
-    phase_charges_fc,
-    strength,
-    violation,
-    whole,
-)
+from stimloop.safety.checks import Violation, on_electrodes, strength, violation, whole
+from stimloop.safety.climb import Climb
 from stimloop.safety.dose import Tally
-from stimloop.safety.limits import DAY_S, Limits, Montage, SineClimb
+from stimloop.safety.harm import Harms, check_harm
+from stimloop.safety.limits import DAY_S, Limits, Montage
 
 S = 10**9
 ON_TIME = "on"
@@ -50,35 +45,51 @@ class Share(NamedTuple):
         return violation(self.rule, used + self.amount, self.most, unit, electrode)
 
 
+@dataclass
+class Break:
+    """From the last train before a restart of the box to the first one after it."""
+
+    began_ns: int
+    began_wall_s: float
+    ended: tuple[int, float] | None = None  # by the same two clocks
+
+
 class Subject:
-    """Methods take the gate's clock. Inside, each boot follows the last time known in the one before: the
-    time that the machine was off cannot be proved without trusting the wall clock, so it does not count."""
+    """Methods take the gate's clock. Inside, each boot goes on from the last time known in the one before.
+
+    The ledger may have been in use on another box until the moment that it was opened here. So neither the
+    time that the box was off nor its uptime is certain, and they count only once someone attests them.
+    """
 
     def __init__(self, enrolled: records.Enrolled) -> None:
         self.name, self.ledger_id, self.simulated = enrolled.subject, enrolled.ledger_id, enrolled.simulated
         self.boot = ""
-        self.ceiling: Strength | None = None
-        self.adverse: list[records.Adverse] = []
-        self.commissioned: dict[str, set[int]] = {}  # the electrodes that passed, by a device's fingerprint
+        self.harms = Harms()
+        self.climbs: defaultdict[str, Climb] = defaultdict(Climb)  # by map
+        self.commissioned: dict[str, list[records.Probed]] = {}  # what passed, by a device's fingerprint
         self.outcomes: dict[str, Outcome] = {}
         self.unsettled: records.Intent | None = None
         # The last train or pair surely felt, and any train since that may have been.
         self.suspects: list[records.Intent] = []
         self._boot_began_ns = self._latest_ns = 0
-        self._rest: tuple[int, int] | None = None  # the last train's end, and the rest it needs
+        self._last_end_ns: int | None = None
+        self._last_wall_s = self._intent_wall_s = 0.0  # when that train, and the latest intent, were recorded
+        self._rest_ns = 0  # that must follow it
+        self._break: Break | None = None
         self._dose_unknown_ns: int | None = None
         self._tallies: defaultdict[Key, Tally] = defaultdict(Tally)
-        # By map, for each measure of strength: the (time, value) that no later train has matched.
-        self._peaks: dict[str, list[deque[tuple[int, int]]]] = {}
         self._impedances: dict[int, tuple[int, int | None]] = {}
         self._armed_map, self._measured_since = "", set[int]()  # the last arming, and readings after it
 
-    def apply(self, event: records.Event) -> None:
+    def apply(self, event: records.Event, wall_s: float = 0.0) -> None:
         match event:
-            case records.Opened(boot):
-                self.boot, self._boot_began_ns = boot, self._latest_ns
+            case records.Opened(boot, at_ns):
+                self.boot, self._boot_began_ns = boot, self._latest_ns - at_ns
+                if self._last_end_ns is not None:
+                    self._break = Break(self._last_end_ns, self._last_wall_s)
                 # Nothing from before the machine was off is known to be recent.
-                self._peaks.clear()
+                for climb in self.climbs.values():
+                    climb.forget_recent()
                 self._impedances.clear()
             case records.Armed(name, montage=montage):
                 if montage and self._armed_map not in ("", name):  # the pads have moved
@@ -86,45 +97,43 @@ class Subject:
                         e: v for e, v in self._impedances.items() if e in self._measured_since
                     }
                 self._armed_map, self._measured_since = name, set()
+            case records.Disarmed(at_ns=at_ns):
+                self._latest_ns = max(self._latest_ns, self._boot_began_ns + at_ns)
             case records.Intent():
-                self.unsettled = event
+                self.unsettled, self._intent_wall_s = event, wall_s
             case records.Settled(outcome, end_ns):
-                self._settle(outcome, end_ns)
-            case records.Adverse(ceiling=ceiling):
-                self.ceiling = Strength(*map(min, ceiling, self.ceiling or ceiling))
-                self.adverse.append(event)
-                self._peaks.clear()
+                assert self.unsettled is not None
+                self._settle(self.unsettled, outcome, end_ns, self._intent_wall_s)
+                self.unsettled = None
+            case records.Recalled(intent, end_ns):
+                self.suspects = []
+                self._settle(intent, Outcome.UNKNOWN, end_ns, wall_s)
+            case records.Adverse():
+                self.harms.add(event)
+                self.climbs.clear()
+            case records.SideEffect() | records.Hold() | records.Lifted():
+                self.harms.add(event)
+            case records.Attested(_, idle_s, at_ns):
+                self._lengthen_break(idle_s * S, at_ns)
             case records.Commissioned(fingerprint, passed, points):
-                known = self.commissioned.get(fingerprint, set()) | {each.electrode for each in points}
-                self.commissioned[fingerprint] = known if passed else set()
-            case records.Lifted():
-                self.ceiling = None
+                known = [*self.commissioned.get(fingerprint, ()), *points]
+                self.commissioned[fingerprint] = known if passed else []
             case records.Impedances(at_ns, ohm):
                 self._impedances |= {electrode: (at_ns, value) for electrode, value in ohm.items()}
                 self._measured_since.update(ohm)
             case records.Recovered(_, last_end_ns, last):
                 self.suspects = [last] if last else []
-                self._dose_unknown_ns = self._boot_began_ns + last_end_ns
-                self._latest_ns = max(self._latest_ns, self._dose_unknown_ns)
-
-    def climb(self, map: str, limits: Limits, now_ns: int) -> Strength:
-        """The strongest train allowed: the starting level, or one step above a recent complete delivery."""
-        most, step, since_ns = (
-            list(climb_start(limits)),
-            climb_step(limits),
-            now_ns - limits.climb.recent_s * S,
-        )
-        for i, peaks in enumerate(self._peaks.get(map, ())):
-            recent_fc = next((value for at_ns, value in peaks if at_ns >= since_ns), None)
-            if recent_fc is not None:
-                most[i] = max(most[i], recent_fc + step[i])
-        return Strength(*most)
+                # A record that is lost may have withdrawn any of these.
+                self.climbs.clear()
+                self._impedances.clear()
+                self.commissioned.clear()
+                if last_end_ns is not None:
+                    self._dose_unknown_ns = self._note_end(last_end_ns, wall_s)
 
     def check(self, train: Stimulus, map: str, limits: Limits, now_ns: int) -> Iterator[Violation]:
         """The rules that waiting cannot satisfy."""
-        yield from check_strength(train, self.climb(map, limits, now_ns), "climb")
-        if self.ceiling is not None:
-            yield from check_strength(train, self.ceiling, "adverse_ceiling")
+        yield from check_harm(train, self.harms.standing)
+        yield from self.climbs[map].check(train, limits, now_ns)
         for channel in train.channels:
             yield from self.check_impedance(channel.electrode, limits, now_ns)
 
@@ -145,10 +154,10 @@ class Subject:
     def waits(self, trains: Sequence[Stimulus], limits: Limits, now_ns: int) -> Iterator[Wait]:
         """The rules that trains which pass the other checks must wait for."""
         now_ns += self._boot_began_ns
-        if self._rest is not None:
-            rested_ns = now_ns - self._rest[0]
+        if self._last_end_ns is not None:
+            rested_ns = now_ns - self._last_end_ns
             least_ns = math.ceil(limits.min_rest_ms * 10**6)
-            needed_ns = max(self._rest[1], least_ns)
+            needed_ns = max(self._rest_ns, least_ns)
             if rested_ns < needed_ns:
                 rule = "max_duty_percent" if needed_ns > least_ns else "min_rest_ms"
                 yield Wait(
@@ -168,41 +177,60 @@ class Subject:
     def dose_fc(self, window_s: int, now_ns: int) -> int:
         return self._tallies[None].since(self._boot_began_ns + now_ns - window_s * S)
 
-    def _settle(self, outcome: Outcome, end_ns: int) -> None:
-        intent, self.unsettled = self.unsettled, None
-        assert intent is not None
+    def knows(self, id: str) -> bool:
+        """Whether the intent to give this train is on record."""
+        return id in self.outcomes or (self.unsettled is not None and self.unsettled.id == id)
+
+    @property
+    def in_break(self) -> bool:
+        """Whether no train has been given since the box restarted."""
+        return self._break is not None and self._break.ended is None
+
+    def break_s(self, now_ns: int, wall_s: float) -> tuple[float, float]:
+        """The break around the last restart: as it is counted, and as the wall clock has it."""
+        if self._break is None:
+            return 0, 0
+        ended_ns, ended_wall_s = self._break.ended or (self._boot_began_ns + now_ns, wall_s)
+        return (ended_ns - self._break.began_ns) / S, ended_wall_s - self._break.began_wall_s
+
+    def holds_dose_from_before_break(self, window_s: int, now_ns: int) -> bool:
+        return self._break is not None and self._break.began_ns > self._boot_began_ns + now_ns - window_s * S
+
+    def _lengthen_break(self, length_ns: int, now_ns: int) -> None:
+        assert self._break is not None
+        began_ns = self._break.began_ns
+        ended_ns = self._break.ended[0] if self._break.ended else self._boot_began_ns + now_ns
+        more_ns = max(0, length_ns - (ended_ns - began_ns))
+        for tally in self._tallies.values():
+            tally.backdate(began_ns, more_ns)
+        if self._dose_unknown_ns is not None and self._dose_unknown_ns <= began_ns:
+            self._dose_unknown_ns -= more_ns
+        if not self._break.ended:
+            self._last_end_ns = began_ns - more_ns
+        self._break.began_ns -= more_ns
+
+    def _settle(self, intent: records.Intent, outcome: Outcome, end_ns: int, wall_s: float) -> None:
         self.outcomes[intent.id] = outcome
-        if outcome == Outcome.NOT_DELIVERED or not (total := strength(intent.train)).train_fc:
+        amounts = amounts_of([intent.train])
+        if outcome == Outcome.NOT_DELIVERED or not amounts[None]:
             return
         kept = [each for each in self.suspects if outcome == Outcome.UNKNOWN or each.id == intent.paired_with]
         self.suspects = [*kept, intent]
-        self._latest_ns = max(self._latest_ns, self._boot_began_ns + end_ns)
-        self._rest = self._latest_ns, intent.rest_ns
-        for key, amount in amounts_of([intent.train]).items():
-            self._tallies[key].add(self._latest_ns, amount)
+        ended_ns, self._rest_ns = self._note_end(end_ns, wall_s), intent.rest_ns
+        for key, amount in amounts.items():
+            self._tallies[key].add(ended_ns, amount)
         if outcome == Outcome.DELIVERED:
-            for peaks, value in zip(
-                self._peaks.setdefault(intent.map, [deque() for _ in total]), total, strict=True
-            ):
-                while peaks and peaks[-1][1] <= value:
-                    peaks.pop()
-                peaks.append((intent.at_ns, value))
+            self.climbs[intent.map].add(intent.train, intent.at_ns)
 
-
-def climb_start(limits: Limits) -> Strength:
-    rule = limits.climb
-    charges_fc = (whole(nc, "nC") for nc in (rule.start_phase_nc, rule.start_total_nc, rule.start_train_nc))
-    return Strength._make(
-        [*charges_fc, whole(rule.start_current_ua, "µA") if isinstance(rule, SineClimb) else 0]
-    )
-
-
-def climb_step(limits: Limits) -> Strength:
-    rule = limits.climb
-    charges_fc = (whole(nc, "nC") for nc in (rule.step_phase_nc, rule.step_total_nc, rule.step_train_nc))
-    return Strength._make(
-        [*charges_fc, whole(rule.step_current_ua, "µA") if isinstance(rule, SineClimb) else 0]
-    )
+    def _note_end(self, end_ns: int, wall_s: float) -> int:
+        """Returns it on the ledger's own scale of time, where each end is later than the one before."""
+        end_ns += self._boot_began_ns
+        if self._last_end_ns is not None:
+            end_ns = max(end_ns, self._last_end_ns + 1)
+        if self._break and not self._break.ended:
+            self._break.ended = end_ns, wall_s
+        self._last_end_ns, self._last_wall_s, self._latest_ns = end_ns, wall_s, max(self._latest_ns, end_ns)
+        return end_ns
 
 
 def rest_ns(duration_us: int, limits: Limits) -> int:
@@ -219,10 +247,9 @@ def check_doses(trains: Sequence[Stimulus], limits: Limits) -> Iterator[Violatio
 def amounts_of(trains: Sequence[Stimulus]) -> Counter[Key]:
     amounts = Counter[Key]()
     for train in trains:
-        electrodes = (channel.electrode for channel in train.channels)
-        for electrode, charge_fc in zip(electrodes, phase_charges_fc(train), strict=True):
-            amounts[None] += charge_fc * train.pulse_count
-            amounts[electrode] += charge_fc * train.pulse_count
+        for electrode, given in on_electrodes(train):
+            amounts[None] += given.train_fc
+            amounts[electrode] += given.train_fc
         if isinstance(train, Sine) and strength(train).train_fc:
             amounts[ON_TIME] += train.duration_us
     return amounts

@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from stimloop.firmware_bridge.device import Capabilities
-from stimloop.safety.checks import Strength, Violation
+from stimloop.safety.checks import OnElectrode, Strength, Violation
 from stimloop.safety.limits import Limits
-from stimloop.safety.records import Adverse
+from stimloop.safety.records import Adverse, Harm, SideEffect
 
 
 class Published(Struct, frozen=True):
@@ -23,18 +23,27 @@ class Claim(Struct, frozen=True):
     device: Capabilities
 
 
+class Reach(Struct, frozen=True):
+    """How strong each of these electrodes may be."""
+
+    electrodes: tuple[int, ...]
+    most: OnElectrode
+
+
 class Allowance(Struct, frozen=True):
     """The limits that move."""
 
     climb: Strength
     unusable: tuple[int, ...] = ()  # electrodes without a good, recent impedance
+    reach: tuple[Reach, ...] = ()
 
 
 class Standing(Struct, frozen=True):
-    """A subject's adverse events. They change only while the gate is disarmed."""
+    """A subject's harm."""
 
     ceiling: Strength | None = None
-    adverse: tuple[Adverse, ...] = ()
+    adverse: tuple[Adverse, ...] = ()  # lifted or not
+    barred: tuple[SideEffect, ...] = ()  # those in force
 
 
 class Verdict(Struct, frozen=True):
@@ -66,3 +75,5 @@ class GateStatus(Struct, frozen=True):
     ceiling: Strength | None = None
     dose: tuple[Dose, ...] = ()
     on_today_s: tuple[float, float] | None = None  # a montage's time in 24 hours, and its limit
+    harm: tuple[Harm, ...] = ()  # in force, in the order by which `lift` numbers it
+    unattested_s: int = 0  # by the wall clock, of a break around a restart that does not yet count in full

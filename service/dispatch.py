@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, get_type_hints
 
@@ -9,10 +10,14 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from stimloop.service.access import Role
+from stimloop.service.errors import Refusal
 from stimloop.service.settings import suggest
 
 PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
 INTERNAL_ERROR, REFUSED, FORBIDDEN = -32603, -32000, -32001
+
+# An escaped backslash, a whole surrogate pair, or (captured) half of one.
+_ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
 
 Id = int | str | None
 Handler = Callable[[bytes, int], bytes]  # a line and its sender's user id, to the reply
@@ -30,16 +35,20 @@ class Dispatcher:
     """Calls `handler(uid, **params)`. Its annotations are the schema that the params must meet."""
 
     def __init__(
-        self, methods: Methods, roles: Mapping[int, set[Role]], on_bug: Callable[[str], None] | None = None
+        self,
+        methods: Methods,
+        roles: Mapping[int, set[Role]],
+        on_bug: Callable[[str], None] | None = None,
+        refusal: type[ValueError] = Refusal,
     ) -> None:
-        """Any exception but a `ValueError` is a bug. It is raised, unless `on_bug` can make things safe."""
-        self._roles, self._on_bug = roles, on_bug
+        """Any exception but a `refusal` is a bug. It is raised, unless `on_bug` can make things safe."""
+        self._roles, self._on_bug, self._refusal = roles, on_bug, refusal
         self._request = msgspec.json.Decoder(Request)
         self._methods = {name: (role, call, _params(call)) for name, (role, call) in methods.items()}
 
     def handle(self, line: bytes, uid: int) -> bytes:
         try:
-            request = self._request.decode(line)
+            request = self._request.decode(_unicode(line))
         except msgspec.ValidationError as error:
             return failure(None, INVALID_REQUEST, f"send one JSON-RPC 2.0 request on each line: {error}")
         except (ValueError, RecursionError) as error:
@@ -60,7 +69,7 @@ class Dispatcher:
             return failure(id, INVALID_PARAMS, f"{name}: {error}")
         try:
             return encode({"id": id, "result": call(uid, **params)})
-        except ValueError as error:
+        except self._refusal as error:
             return failure(id, REFUSED, str(error), getattr(error, "data", None))
         except Exception as error:
             if self._on_bug is None:
@@ -68,6 +77,14 @@ class Dispatcher:
             logging.getLogger("stimloop").exception("in %s", name)
             self._on_bug(message := f"{name} met an internal error ({type(error).__name__})")
             return failure(id, INTERNAL_ERROR, message)
+
+
+def method_of(line: bytes) -> str:
+    """Empty if the line is no request."""
+    try:
+        return msgspec.json.decode(_unicode(line), type=Request).method
+    except (ValueError, RecursionError):
+        return ""
 
 
 def refuse_all(reason: str) -> Handler:
@@ -87,6 +104,11 @@ def encode(message: dict[str, object]) -> bytes:
 
 def failure(id: Id, code: int, message: str, data: object = None) -> bytes:
     return encode({"id": id, "error": {"code": code, "message": message[:2000], "data": data}})
+
+
+def _unicode(line: bytes) -> str:
+    """A stray byte in a note must not lose the adverse event that the note describes."""
+    return _ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], line.decode(errors="replace"))
 
 
 def _params(call: Callable[..., object]) -> msgspec.json.Decoder[Any] | None:

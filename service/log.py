@@ -32,7 +32,7 @@ _ROWS = "SELECT number, wall_s, uid, CAST(event AS BLOB), digest FROM records WH
 class Format(NamedTuple):
     name: str
     application_id: int
-    version: int
+    version: int  # that is written. Each earlier one holds only events that this one can read
     events: Any  # a union of tagged structs
 
 
@@ -52,8 +52,10 @@ class Log(Generic[E]):
         self.path, self._form, self._clock = path, form, clock
         self._decoder = msgspec.json.Decoder(form.events)
         self._head: tuple[int, bytes] | None = None  # set by a whole, intact read
+        self._version = form.version  # of the file
         with self._failing("open"):
-            self._db = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", timeout=2, uri=True)
+            uri = f"{path.absolute().as_uri()}?{mode}"
+            self._db = sqlite3.connect(uri, timeout=2, uri=True, check_same_thread=False)
 
     @classmethod
     def create(cls, path: Path, form: Format, clock: Clock, uid: int, *events: E) -> None:
@@ -72,9 +74,7 @@ class Log(Generic[E]):
             Path(f"{draft}-journal").unlink(missing_ok=True)
             Path(f"{path}-journal").unlink(missing_ok=True)
             draft.replace(path)
-            folder = os.open(path.parent, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
+            flush_folder(path.parent)
         except (OSError, sqlite3.Error) as error:
             raise StorageError(f"{path}: cannot create the {form.name} ({error}); check the disk") from None
 
@@ -89,10 +89,11 @@ class Log(Generic[E]):
             marks = self._db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
             if marks[0] != self._form.application_id:
                 raise Damaged(f"{self.path} is damaged, or is not a {name}")
-            if marks[1] != self._form.version:
+            if not 1 <= marks[1] <= self._form.version:
                 raise StorageError(
                     f"{self.path} is a {name} of version {marks[1]}; upgrade stimloop to read it"
                 )
+            self._version = marks[1]
             rows = self._db.execute(_ROWS, after[:1]).fetchall()
             head = self._db.execute("SELECT * FROM head").fetchall()
         count, previous = after
@@ -109,14 +110,18 @@ class Log(Generic[E]):
             raise Damaged(f"{self.path} is damaged: records after {count} were removed")
         self._head = count, previous
 
-    def salvage(self) -> list[E]:
-        """Whatever events can still be made out in a damaged log, unverified."""
-        events = []
+    def holds(self, number: int, digest: bytes) -> bool:
+        """Whether this log once had that head."""
+        with self._failing("read"):
+            found = self._db.execute("SELECT digest FROM records WHERE number = ?", (number,)).fetchall()
+        return found == [(digest,)]
+
+    def salvage(self) -> Iterator[E]:
+        """Whatever events can be made out, unverified, even in a damaged log."""
         with suppress(sqlite3.Error):
             for row in self._db.execute(_ROWS, (0,)):
                 with suppress(ValueError, TypeError):
-                    events.append(self._decoder.decode(row[3]))
-        return events
+                    yield self._decoder.decode(row[3])
 
     def append(self, uid: int, *events: E) -> list[Record[E]]:
         """Return once all the events are on the disk. They are stored together or not at all."""
@@ -135,7 +140,7 @@ class Log(Generic[E]):
         self._head = None
         with self._failing("write"):
             self._commit(rows, digest)
-        self._head = number, digest
+        self._head, self._version = (number, digest), self._form.version
         return records
 
     @property
@@ -154,6 +159,8 @@ class Log(Generic[E]):
         with self._db:
             self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?)", rows)
             self._db.execute("UPDATE head SET digest = ?", (digest,))
+            if self._version != self._form.version:  # or an older release would take new events for damage
+                self._db.execute(f"PRAGMA user_version = {self._form.version}")
 
     @contextmanager
     def _failing(self, action: str) -> Iterator[None]:
@@ -165,6 +172,25 @@ class Log(Generic[E]):
                 raise Damaged(f"{self.path} is damaged ({error})") from None
             problem = f"cannot {action} the {self._form.name} ({error})"
             raise StorageError(f"{self.path}: {problem}; check the disk, and what else has it open") from None
+
+
+def flush_folder(path: Path) -> None:
+    """A new file's name is on the disk only after this."""
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def fingerprint(path: Path) -> object:
+    """It changes when a log is written, replaced or removed. SQLite counts its commits in the header."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            found = os.fstat(file.fileno())
+            return found.st_ino, found.st_size, found.st_mtime_ns, file.read(100)
+    except OSError:
+        return None
 
 
 def _digest(previous: bytes, number: object, wall_s: object, uid: object, event: bytes | None) -> bytes:

@@ -9,7 +9,7 @@ import shutil
 import socket
 import struct
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -32,6 +32,7 @@ class Connection:
     unsent: bytearray = field(default_factory=bytearray)
     subscribed: bool = False
     skipping: bool = False  # the rest of a message that was too long
+    held: bool = False  # not listened to until the request in hand is answered
 
 
 class Server:
@@ -45,17 +46,13 @@ class Server:
 
     def serve(self, handle: Handler, timeout_s: float | None, wake_on: Sequence[int] = ()) -> None:
         """Wait for a message, a readable `wake_on` descriptor or the timeout, and serve one round."""
-        # A client that is not reading its replies is not listened to.
-        heard = [each for each in self._connections if not each.unsent]
-        backlog = [each for each in heard if b"\n" in each.received]
-        watched: list[int | socket.socket] = [self._listener, *wake_on, *(each.sock for each in heard)]
-        blocked = [each.sock for each in self._connections if each.unsent]
-        readable, writable, _ = select.select(watched, blocked, [], 0 if backlog else timeout_s)
-        turns = [each for each in self._connections if each in backlog or each.sock in readable + writable]
-        # Newcomers go first: a stop is nearly always on a new connection.
-        for connection in (self._accept() if self._listener in readable else []) + turns:
-            if connection in self._connections:
-                self._turn(connection, handle)
+        for connection in self._connections:
+            connection.held = False
+        self._round(handle, lambda line: True, timeout_s, wake_on)
+
+    def serve_urgent(self, handle: Handler, is_urgent: Callable[[bytes], bool], wake_on: int) -> None:
+        """One round from within a slow request. Any other message is left for `serve`."""
+        self._round(handle, is_urgent, None, [wake_on])
 
     def subscribe(self, uid: int) -> None:
         """A method: send the caller every event from now on."""
@@ -89,6 +86,25 @@ class Server:
         listener.listen(MAX_CONNECTIONS)
         return listener
 
+    def _round(
+        self,
+        handle: Handler,
+        is_due: Callable[[bytes], bool],
+        timeout_s: float | None,
+        wake_on: Sequence[int],
+    ) -> None:
+        # A client that is not reading its replies is not listened to.
+        heard = [each for each in self._connections if not (each.unsent or each.held)]
+        backlog = [each for each in heard if b"\n" in each.received]
+        watched: list[int | socket.socket] = [self._listener, *wake_on, *(each.sock for each in heard)]
+        blocked = [each.sock for each in self._connections if each.unsent]
+        readable, writable, _ = select.select(watched, blocked, [], 0 if backlog else timeout_s)
+        turns = [each for each in self._connections if each in backlog or each.sock in readable + writable]
+        # Newcomers go first: a stop is nearly always on a new connection.
+        for connection in (self._accept() if self._listener in readable else []) + turns:
+            if connection in self._connections:
+                self._turn(connection, handle, is_due)
+
     def _accept(self) -> list[Connection]:
         new: list[Connection] = []
         while len(new) < MAX_CONNECTIONS // 4:
@@ -110,7 +126,7 @@ class Server:
         by_process = Counter(each.pid for each in self._connections)
         self._drop(max(self._connections, key=lambda each: (by_user[each.uid], by_process[each.pid])))
 
-    def _turn(self, connection: Connection, handle: Handler) -> None:
+    def _turn(self, connection: Connection, handle: Handler, is_due: Callable[[bytes], bool]) -> None:
         self._connections.remove(connection)
         self._connections.append(connection)  # keeps the list idlest first
         if connection.unsent:
@@ -127,9 +143,12 @@ class Server:
                 message = f"a message holds at most {self._max_bytes} bytes"
                 self._send(connection, failure(None, INVALID_REQUEST, message))
         elif end >= 0:
-            del connection.received[: end + 1]
-            self._caller = connection
-            self._send(connection, handle(line, connection.uid) if line.strip() else b"")
+            connection.held = True  # while it is answered too, which keeps its replies in order
+            if is_due(line):
+                del connection.received[: end + 1]
+                self._caller = connection
+                self._send(connection, handle(line, connection.uid) if line.strip() else b"")
+                connection.held = False
         return None
 
     def _receive(self, connection: Connection) -> bool:

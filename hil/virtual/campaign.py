@@ -24,7 +24,8 @@ RULES = """
     impedance_max_kohm impedance_min_kohm device_electrodes device_max_current device_current_step
     device_time_step max_unbalanced_ms max_current_density_ua_cm2 returns.max_current_ua min_frequency_hz
     min_ramp_ms ramps_fit_block max_on_per_day_s climb_current_ua adverse_ceiling_current_ua
-    device_max_sine_hz
+    device_max_sine_hz adverse_ceiling_second_nc side_effect electrode_climb_current_ua
+    electrode_climb_phase_nc electrode_climb_train_nc
 """
 
 

@@ -1,8 +1,7 @@
 """One seeded run of requests and faults against the gate, with an operator who puts things right."""
 
-import sqlite3
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -12,7 +11,8 @@ from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.stimulus import Sine, Stimulus
 from stimloop.hil.virtual import inputs, sine_inputs
 from stimloop.hil.virtual.disk import DISK_FAULTS
-from stimloop.hil.virtual.rig import SUBJECT, VirtualRig
+from stimloop.hil.virtual.operator import Operator
+from stimloop.hil.virtual.rig import VirtualRig
 from stimloop.hil.virtual.world import FRAME_FAULTS, MS
 from stimloop.service.errors import Refusal
 
@@ -32,8 +32,8 @@ class Episode:
         rig_text = rig_text or (sine_inputs if self.sines else inputs).rig_text(self.rng)
         self.rig = VirtualRig(folder, rig_text, self.rng, device)
         self.world = self.rig.world
-        self.problems: list[str] = []
-        self._blamed: list[dict[str, object]] = []  # the adverse events that stand
+        self.operator = Operator(self.rig, self.heal)
+        self.problems = self.operator.problems
         self._token = self._ledger_id = ""
 
     def run(self, requests: int) -> list[str]:
@@ -57,6 +57,7 @@ class Episode:
 
     def conclude(self) -> list[str]:
         self.heal()
+        self.operator.mend_every_ledger()
         return self.problems + self.rig.audit()
 
     def faults(self) -> dict[str, Callable[[], object]]:
@@ -85,13 +86,15 @@ class Episode:
             "daemon frozen": lambda: rig.run(rng.randrange(2 * S)),
             "reboot": lambda: self.reboot(rng.choice([S, 1000 * S, 90_000 * S])),
             "wall clock jump": lambda: setattr(world, "wall_offset_s", rng.uniform(0, 4e9)),
+            "moved to a spare box": lambda: self.reboot(60 * S, 200_000 * S),
             "long pause": lambda: world.skip(
                 0 if world.emulator.playing_until_ns else rng.choice([30, 700]) * S
             ),
             "stop": lambda: rig.call("stop"),
             "stop before send": lambda: setattr(rig, "stop_before_send", True),
-            "adverse event": self._adverse,
-            "damaged ledger": self._damage,
+            "side effect": self._side_effect,
+            "next subject": self.next_subject,
+            **self.operator.slips(),
         }
 
     def maybe_fault(self, chance: float = FAULT_CHANCE) -> None:
@@ -101,8 +104,12 @@ class Episode:
             with suppress(Refusal):
                 strike()
 
-    def reboot(self, off_ns: int) -> None:
-        self.rig.reboot(off_ns)
+    def reboot(self, off_ns: int, uptime_ns: int = 0) -> None:
+        self.operator.note_switching_off()
+        self.rig.reboot(off_ns, uptime_ns)
+
+    def next_subject(self) -> None:
+        self.operator.next_subject()
 
     def heal(self) -> None:
         self.rig.disk.heal()
@@ -111,31 +118,19 @@ class Episode:
 
     def rearm(self) -> None:
         """What an operator does after trouble. It may meet more."""
-        rig = self.rig
         if self.rng.random() < 0.8:
             self.heal()
-        if rig.gate is None:
-            rig.restart()
-        rig.call("stop")
-        # An adverse event that was not acknowledged may have been stored all the same.
-        if (self._blamed or rig.call("status")["ceiling"]) and self.rng.random() < 0.3:
-            self._blamed, rig.monitor.ceiling = [], None
-            rig.call("lift", subject=SUBJECT, reason="reviewed")
-        if self.rng.random() < 0.9:
-            rig.measure()
-        if self.rng.random() < 0.1:
-            rig.measure({self.rng.choice(inputs.ELECTRODES): self.rng.choice([4.999, 5, 500, 500.001])})
-        rig.arm()
+        self.operator.rearm()
 
     def _take_gate(self) -> None:
         with suppress(ValueError):
             self.rearm()
-            claim = self.rig.call("claim", subject=SUBJECT)
+            claim = self.rig.call("claim", subject=self.rig.subject)
             self._token, self._ledger_id = claim["token"], claim["ledger_id"]
 
     def _request(self, train: Stimulus) -> None:
         rig, rng = self.rig, self.rng
-        own = {"token": self._token, "subject": SUBJECT}
+        own = {"token": self._token, "subject": rig.subject}
         self.maybe_fault()
         rig.call("heartbeat", **own)
         if wait_ns := rig.call("check", train=train, **own)["wait_ns"]:
@@ -143,38 +138,15 @@ class Episode:
         id = f"r{rig.requests - (rng.random() < 0.01)}"
         rig.call("deliver", id=id, train=msgspec.to_builtins(train), **own)
         self.maybe_fault()
-        while rig.call("outcome", subject=SUBJECT, ledger_id=self._ledger_id, id=id) is None:
+        while rig.call("outcome", subject=self.rig.subject, ledger_id=self._ledger_id, id=id) is None:
             rig.run(min(train.duration_us * 1000 + 1000, 50 * MS))
             rig.call("heartbeat", **own)
 
-    def _adverse(self) -> None:
-        rig = self.rig
-        felt = [
-            (id, on) for id, on in rig.emitted.items() if id in rig.accepted and rig.accepted[id].channels
-        ]
-        if felt and (train := rig.accepted.get(felt[-1][0])):
-            blamed: dict[str, object] = {"id": felt[-1][0], "train": train}
-            rig.call("adverse", subject=SUBJECT, blamed=self.rng.choice([None, blamed]))
-            rig.monitor.adverse(felt[-1][1])
-            self._blamed.append(blamed)
-
-    def _damage(self) -> None:
-        rig, path = self.rig, self.rig.folder / "ledgers" / f"{SUBJECT}.sqlite"
-        self.heal()
-        rig.kill()
-        self.world.advance(500 * MS)
-        with closing(sqlite3.connect(path)) as db, db:
-            number = self.rng.randint(1, db.execute("SELECT count(*) FROM records").fetchone()[0])
-            change = self.rng.choice(["UPDATE records SET event = event || ' '", "DELETE FROM records"])
-            db.executescript(
-                f"DROP TRIGGER no_update; DROP TRIGGER no_delete; {change} WHERE number = {number}"
+    def _side_effect(self) -> None:
+        if (id := self.operator.last_felt()) and not self.world.emulator.playing_until_ns:
+            blamed = {"id": id, "train": self.rig.accepted[id]}
+            key = f"k{self.rng.getrandbits(32)}"
+            self.rig.call(
+                "side_effect", subject=self.rig.subject, key=key, name="pain", value=4, blamed=blamed
             )
-        self.world.advance(700 * MS)
-        rig.restart()
-        with suppress(Refusal):
-            rig.arm()
-            self.problems.append("a damaged ledger was armed")
-        rig.call("recover", subject=SUBJECT, reason="damaged")
-        rig.forget_before_recovery()
-        for blamed in self._blamed:  # as the operator is told to
-            rig.call("adverse", subject=SUBJECT, blamed=blamed)
+            self.rig.monitor.side_effect(key, self.rig.emitted[id])

@@ -32,6 +32,7 @@ _LIMITS: dict[str, tuple[float, float, float]] = {
     "max_train_ms": (700, 20, 40),
     "max_unbalanced_ms": (50, 5, 8),
     "min_rest_ms": (0, 50, 3000),
+    "start_current_ua": (900, 5, 9),
     "start_phase_nc": (900, 0.5, 1),
     "start_total_nc": (900, 0.5, 2),
     "start_train_nc": (90_000, 1, 6),
@@ -72,6 +73,7 @@ max_duty_percent = {rng.choice([100, 100, 30, 3])}
 max_armed_s = {rng.choice([86_400, 86_400, 60])}
 [maps.random.climb]
 {lines(value, "start_")}
+{rng.choice(["step_current_ua = 4", ""])}
 step_phase_nc = 0.4
 step_total_nc = 0.9
 step_train_nc = 4
@@ -146,6 +148,7 @@ def study_text(rng: Random) -> str:
         searched["electrode"] = f"values = {ELECTRODES}"
     return "\n".join(f"[parameters.{name}]\n{text}" for name, text in searched.items()) + (
         f'\n[response]\nkind = "value"\n[pacing]\nafter_answer_s = {rng.choice([0, 1])}\n'
+        '[side_effects.pain]\nkind = "rating"\nlow = 0\nhigh = 4\nmax = 2\n'
         f"[stimulus]\n{fixed}\n"
         + rng.choice(["gap_us = 20\n", "gap_us = 20\n", 'waveform = "alternating"\n'])
         + f"slots = {rng.randint(1, 3)}\nslot_us = {rng.choice([100, 220, 600])}\n"

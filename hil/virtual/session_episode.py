@@ -18,11 +18,12 @@ from stimloop.daemon.journal import Journals, fold
 from stimloop.daemon.loop import Loop
 from stimloop.daemon.study import Recording
 from stimloop.daemon.thought import Question, Thought
+from stimloop.daemon.trial import Trial
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.hil.virtual import inputs, sine_inputs
 from stimloop.hil.virtual.disk import DISK_FAULTS, Crash, Disk
 from stimloop.hil.virtual.episode import FAULT_CHANCE, Episode
-from stimloop.hil.virtual.rig import ROLES, SUBJECT, call
+from stimloop.hil.virtual.rig import ROLES, call
 from stimloop.hil.virtual.world import MS
 from stimloop.models.region import Region
 from stimloop.models.sampler import Sampler
@@ -36,6 +37,7 @@ OPTIMISER_FAULTS = (
     "optimiser proposes the maximum",
     "optimiser raises",
 )
+HARM_CHANCE = 0.04  # that an answer has a side effect past its limit
 STEPS_PER_REQUEST = 25  # far more than any needs; past it, the session is stuck
 
 
@@ -80,7 +82,8 @@ class SessionEpisode(Episode):
         self.study = (sine_inputs if self.sines else inputs).study_text(self.rng)
         self.loop: Loop | None = None
         self.feeds: Callable[[Recording], Feed] | None = None
-        self.acknowledged: dict[int, float | str] = {}
+        self.acknowledged: dict[tuple[int, int], float | str] = {}  # by session and trial
+        self._ever_past_limit: set[str] = set()  # the ids of those stimuli
 
     def run(self, requests: int, chance: float = FAULT_CHANCE / 3) -> list[str]:
         for _ in range(requests * STEPS_PER_REQUEST):
@@ -111,9 +114,13 @@ class SessionEpisode(Episode):
             self.loop.journal.log.close()
         self.loop = None
 
-    def reboot(self, off_ns: int) -> None:
+    def reboot(self, off_ns: int, uptime_ns: int = 0) -> None:
         self.kill()
-        super().reboot(off_ns)
+        super().reboot(off_ns, uptime_ns)
+
+    def next_subject(self) -> None:
+        self.command("finish")
+        super().next_subject()
 
     def heal(self) -> None:
         super().heal()
@@ -133,13 +140,20 @@ class SessionEpisode(Episode):
             "daemon killed": self.kill,
             "sham": lambda: self.command("manual", params=None),
             "pause": lambda: self.command("pause"),
+            "side effect": self._amend,
+            "void": self._void,
+            "next session": lambda: self.command("finish"),
+            "all but the journals restored": self._restore_all_but_the_journals,
         }
 
     def conclude(self) -> list[str]:
         self.kill()
         found, journals = super().conclude(), Journals(self.rig.folder, self.rig.clock)
-        played: Counter[tuple[int, int]] = Counter()
-        with closing(journals.log()) as log:
+        return found + [problem for number in journals.numbers() for problem in self._audit(journals, number)]
+
+    def _audit(self, journals: Journals, number: int) -> list[str]:
+        found, played = [], Counter[tuple[int, int]]()
+        with closing(journals.log(number)) as log:
             for session, record in fold(log):
                 match record.event:
                     case events.Sending(trial, id):
@@ -156,7 +170,9 @@ class SessionEpisode(Episode):
             trial.number: word(trial.response) for trial in session.trials if trial.response is not None
         }
         return found + [
-            f"the answer to trial {n} was lost" for n, v in self.acknowledged.items() if stored.get(n) != v
+            f"the answer to trial {trial} was lost"
+            for (of_session, trial), answer in self.acknowledged.items()
+            if of_session == number and stored.get(trial) != answer
         ]
 
     def revive(self) -> Loop:
@@ -171,7 +187,7 @@ class SessionEpisode(Episode):
                 self.rng,
                 self.feeds,
             )
-            self._dispatcher = Dispatcher(Desk(self.loop).methods(), ROLES)
+            self._dispatcher = Dispatcher(Desk(self.loop).methods(), ROLES, refusal=ValueError)
         return self.loop
 
     def _operate(self) -> None:
@@ -180,15 +196,63 @@ class SessionEpisode(Episode):
         trial = status["pending"]
         if trial and trial["stage"] == "awaiting":
             response = self.rng.choice(["first", "second", "tie"]) if trial["pair"] else self.rng.random()
+            sides = {"pain": 4 if self.rng.random() < HARM_CHANCE else 0} if "pain" in status["asks"] else {}
             with suppress(Refusal):
-                self.command("respond", trial=trial["number"], response=response)
-                self.acknowledged[trial["number"]] = response
+                self.command("respond", trial=trial["number"], response=response, side_effects=sides)
+                self.acknowledged[status["session"], trial["number"]] = response
+                if sides.get("pain"):
+                    self._note_harm(self._trials()[-1])
                 return
         if status["state"] != "running":
             self.rearm()
-            if status["session"]:
+            if status["state"] == "paused":
                 self.command("resume")
             else:
-                self.command("start", study=self.study, subject=SUBJECT, max_trials=5000)
+                self.command("start", study=self.study, subject=rig.subject, max_trials=5000)
         elif wait_s:
             rig.run(round(wait_s * 1e9) if trial else MS * 50)
+
+    def _trials(self) -> list[Trial]:
+        """Of the present session, if it is the seated subject's."""
+        journal = self.loop.journal if self.loop else None
+        return (
+            journal.session.trials if journal and journal.session.started.subject == self.rig.subject else []
+        )
+
+    def _note_harm(self, trial: Trial) -> None:
+        id = trial.block.id
+        if trial.block.train.channels and id not in self._ever_past_limit:
+            self._ever_past_limit.add(id)
+            self.rig.monitor.side_effect(id, self.rig.emitted[id])
+
+    def _amend(self) -> None:
+        trials = self._trials()
+        answered = [each for each in trials[-10:] if "pain" in each.side_effects]
+        if not answered or trials[-1].stage == "sending":
+            return
+        trial = self.rng.choice(answered)
+        if trial.side_effects["pain"]:
+            self._ever_past_limit.add(trial.block.id)
+            self.rig.monitor.harm.side_effects.pop(trial.block.id, None)
+            self.command("amend", trial=trial.number, side_effects={"pain": 0})
+        else:
+            self.command("amend", trial=trial.number, side_effects={"pain": 4})
+            self._note_harm(trial)
+
+    def _void(self) -> None:
+        if answered := [each for each in self._trials() if each.response is not None]:
+            painful = [each for each in answered if each.side_effects.get("pain")]
+            self.command("void", trial=(painful or answered)[-1].number)
+
+    def _restore_all_but_the_journals(self) -> None:
+        """Only once the journal has heard all that there is, for otherwise nothing could know."""
+        trials, operator = self._trials(), self.operator
+        if not trials or trials[-1].stage == "sending" or self.rig.subject in operator.unmarked:
+            return
+        self.command("status")
+        if not (self.loop and self.loop.journal and self.rig.gate):
+            return
+        heard = {each.key for each in self.loop.journal.session.adverse}
+        marked = self.rig.gate.ledgers.harms(self.rig.subject).standing.adverse
+        if self.loop.journal.log.writable and heard.issuperset(each.key for each in marked):
+            operator.restore(witness_too=True)

@@ -20,9 +20,9 @@ class WorldClock(Clock):
 
     simulated = True
 
-    def __init__(self, world: "World", boot: str) -> None:
+    def __init__(self, world: "World", boot: str, uptime_ns: int = 0) -> None:
         self._world, self.boot = world, boot
-        self._live_began_ns, self._began_ns = world.live_ns, world.true_ns
+        self._live_began_ns, self._began_ns = world.live_ns - uptime_ns, world.true_ns - uptime_ns
 
     def now_ns(self) -> int:
         return self._world.true_ns - self._began_ns

@@ -47,7 +47,7 @@ def record(session: Session, journal: Journaled, notes: list[str]) -> Record:
         _nearest(_doses(blocks, journal.limits, 0 if timed else DAY_S)),
         journal.refusals,
         journal.corrections,
-        [Remark(blamed.get(each.id), each.note) for each in session.standing.adverse],
+        [Remark(blamed.get(each.id), each.note) for each in session.adverse],
         unscored,
         dict(session.questionnaire.grades) if session.questionnaire else {},
     )

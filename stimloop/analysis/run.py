@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from stimloop.daemon import events
-from stimloop.daemon.journal import Journals, fold
+from stimloop.daemon.journal import Journals, fold, heed_late_harm
 from stimloop.daemon.session import Session
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History, Observation
@@ -77,6 +77,7 @@ class Run:
             for session, record in fold(log):
                 kept = kept or Journaled(log.path, record.wall_s, {}, [], [])
                 keep(kept, session, record.event)
+        heed_late_harm(session, log.path)
         return cls.of_session(session, name, kept)
 
     @property

@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 from stimloop.cli.parser import parser
+from stimloop.service.text import printable
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -16,7 +17,7 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (ValueError, OSError) as error:
-        print(f"stimloop {args.verb}: {error}", file=sys.stderr)
+        print(*map(printable, f"stimloop {args.verb}: {error}".split("\n")), sep="\n", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

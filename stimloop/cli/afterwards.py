@@ -12,7 +12,7 @@ from typing import TextIO
 
 from stimloop.cli.text import report
 from stimloop.daemon.export import Source, write_csv, write_json, write_questionnaire
-from stimloop.daemon.journal import Journals, fold, recording_path
+from stimloop.daemon.journal import Journals, fold, heed_late_harm, recording_path
 from stimloop.service import places
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Refusal, StorageError, install_hint
@@ -30,6 +30,7 @@ def export(args: Namespace) -> None:
         deque(records, maxlen=0)
     except StorageError as error:
         faults.append(str(error))
+    heed_late_harm(session, log.path)
     files = {trial.number: recording_path(log.path, trial.number) for trial in session.trials}
     source = Source(session, first.wall_s, {trial: file for trial, file in files.items() if file.exists()})
     lost = [each.number for each in session.trials if each.measured and each.number not in source.recordings]
@@ -75,9 +76,9 @@ def _format(args: Namespace, path: Path | None) -> str:
 
 @contextmanager
 def _new(path: Path) -> Iterator[None]:
-    """Claim a name that is free, and leave no half-written file under it."""
+    """Claim a name that is free, for this user alone, and leave no half-written file under it."""
     try:
-        path.touch(exist_ok=False)
+        path.touch(mode=0o600, exist_ok=False)
     except FileExistsError:
         raise Refusal(f"{path} exists, and an export never overwrites; choose another name") from None
     try:

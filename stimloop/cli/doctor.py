@@ -42,9 +42,10 @@ def doctor(args: Namespace) -> None:
         each for part in (_versions, _units, _permissions, _rig, _daemon, _disk, _answers) for each in part()
     ]
     data = [{"ok": ok, "check": what, "mend": None if ok else mend} for ok, what, mend in checks]
-    report(
-        args, data, *(f"ok    {what}" if ok else f"FAIL  {what}\n      {mend}" for ok, what, mend in checks)
-    )
+    lines = []
+    for ok, what, mend in checks:
+        lines += [f"ok    {what}"] if ok else [f"FAIL  {what}", f"      {mend}"]
+    report(args, data, *lines)
     if failed := sum(not each.ok for each in checks):
         raise Refusal(f"{failed} of {len(checks)} checks failed")
 

@@ -4,12 +4,14 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from stimloop.cli.text import ask, ceiling_text, gate_lines, number, pairs, report
+from stimloop.cli.text import ask, ceiling_text, gate_lines, harm_lines, harm_text, number, pairs, report
 from stimloop.safety import stopping
 from stimloop.safety.dummy_load import DUMMY_LOAD, NOBODY_CONNECTED
 from stimloop.service import places
 from stimloop.service.caller import Caller, issued_ns
-from stimloop.service.errors import Refusal
+from stimloop.service.errors import Refusal, Unreachable
+
+MAX_NOTE = 1000  # the gate keeps no more, and would refuse a message that was far too long
 
 
 def stop(args: Namespace) -> None:
@@ -58,35 +60,73 @@ def adverse(args: Namespace) -> None:
     if failure:
         print(failure, file=sys.stderr, flush=True)
     try:
-        ceiling = mark_adverse(args.dir, args.subject, args.trial, args.note)
+        ceiling = mark_adverse(args.dir, args.subject, args.trial, args.note, args.session)
     except Refusal as error:
         raise Refusal(f"{failure or 'the gate is stopped'}; {error}") from None
     report(args, {"ceiling_fc": ceiling}, "Stopped.", ceiling_text(ceiling))
 
 
-def mark_adverse(folder: str | None, subject: str, trial: int | None, note: str) -> list[int]:
-    """Returns the new ceiling. With no `trial`, it needs no daemon."""
+def mark_adverse(
+    folder: str | None, subject: str, trial: int | None, note: str, session: int | None = None
+) -> list[int]:
+    """Returns the new ceiling. It needs no daemon."""
     daemon = Caller(places.daemon_socket(folder), timeout_s=3)
-    blocks = daemon.call("stimulus", trial=trial) if trial else []
-    if blocks and daemon.call("status")["subject"] != subject:
-        raise Refusal(f"the present session is not of {subject}")
-    gate = Caller(places.gate_socket(folder), timeout_s=60)
-    ceiling = gate.call("adverse", subject=subject, note=note, blamed=blocks)
-    with suppress(Refusal):
-        daemon.call("status")  # which makes the journal take note now
-    return list(ceiling)
+    gate, note = Caller(places.gate_socket(folder), timeout_s=60), note[:MAX_NOTE]
+    try:
+        blocks = _blocks(folder, daemon, subject, trial, session) if trial or session else []
+    except ValueError as error:
+        raise Refusal(
+            f"{error}, so no ceiling is set; {gate.call('hold', subject=subject, note=note)}"
+        ) from None
+    try:
+        return list(gate.call("adverse", subject=subject, note=note, blamed=blocks))
+    finally:
+        with suppress(Refusal):
+            daemon.call("status")  # which makes the journal take note now
+
+
+def _blocks(
+    folder: str | None, daemon: Caller, subject: str, trial: int | None, number: int | None
+) -> object:
+    """The stimuli to blame: from the daemon if it holds that session, and otherwise from the journal."""
+    with suppress(Unreachable):
+        status = daemon.call("status")
+        if trial and status["subject"] == subject and number in (None, status["session"]):
+            return daemon.call("stimulus", trial=trial)
+    from pathlib import Path
+
+    from msgspec import to_builtins
+
+    from stimloop.daemon.journal import Journals
+    from stimloop.service.clock import Clock
+
+    session = Journals(Path(places.folder(folder)), Clock()).read(number)
+    if session.started.subject != subject:
+        raise Refusal(f"that session is of {session.started.subject}, not {subject}")
+    last = max(
+        (each.number for each in session.trials if each.given and each.block.train.channels), default=0
+    )
+    return to_builtins(session.given_blocks(trial or last))
 
 
 def lift(args: Namespace) -> None:
-    _gate(args).call("lift", subject=args.subject, reason=args.reason)
-    report(args, {"subject": args.subject}, f"Lifted the ceiling of {args.subject}.")
+    lifted = _gate(args).call("lift", subject=args.subject, reason=args.reason, only=args.only)
+    lines = (f"  {harm_text(each)}" for each in lifted)
+    report(args, {"subject": args.subject, "lifted": lifted}, f"Lifted for {args.subject}:", *lines)
+
+
+def attest(args: Namespace) -> None:
+    _gate(args).call("attest", subject=args.subject, reason=args.reason, idle_s=args.idle_s)
+    said = f"The break of {args.subject} around the last restart now counts as {args.idle_s} s."
+    report(args, {"subject": args.subject, "idle_s": args.idle_s}, said)
 
 
 def recover(args: Namespace) -> None:
     ceiling = _gate(args).call("recover", subject=args.subject, reason=args.reason, idle_s=args.idle_s)
-    advice = "Mark again any adverse event that the ceiling does not reflect."
-    done = f"Recovered. Every dose window counts as used up {args.idle_s} s ago."
-    report(args, {"ceiling_fc": ceiling}, done, ceiling_text(ceiling) or "No ceiling was found.", advice)
+    status = _gate(args).call("status")
+    done = f"Recovered. Dose that the ledger had lost counts as given {args.idle_s} s ago."
+    advice = "Measure impedances again, and mark any adverse event that is not listed."
+    report(args, {"ceiling_fc": ceiling}, done, *(harm_lines(status) or ["No harm is in force."]), advice)
 
 
 def _gate(args: Namespace) -> Caller:

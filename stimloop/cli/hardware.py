@@ -2,14 +2,17 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 
 import msgspec
 
 from stimloop.cli.gating import confirmation
 from stimloop.cli.text import ask, number, report
 from stimloop.firmware_bridge.candidates import candidates
-from stimloop.firmware_bridge.stimulus import Stimulus
+from stimloop.firmware_bridge.device import Capabilities
+from stimloop.firmware_bridge.stimulus import Sine, Stimulus
 from stimloop.safety import probing
+from stimloop.safety.records import Probed
 from stimloop.service import places
 from stimloop.service.caller import Caller
 from stimloop.service.errors import Refusal
@@ -29,7 +32,7 @@ def commission(args: Namespace) -> None:
     if args.kohm <= 0:
         raise Refusal("--kohm must be above 0")
 
-    def scope(train: Stimulus) -> float | None:
+    def peak_ua(train: Stimulus) -> float | None:
         """The expected value is not shown, so that it cannot be typed in place of a reading."""
         electrode = train.channels[0].electrode
         while typed := ask(
@@ -42,15 +45,47 @@ def commission(args: Namespace) -> None:
         return None
 
     call = Caller(places.gate_socket(args.dir), timeout_s=60).call
+    like = _timing_of(args.study) if args.study else None
+    scope = probing.Scope(peak_ua, _polarity)
     result = probing.commission(
-        call, args.map, args.electrode, args.kohm, confirmation(), scope, typed=args.scope
+        call, args.map, args.electrode, args.kohm, confirmation(), scope, typed=args.scope, like=like
     )
-    lines = [
-        f"Electrode {each.electrode}: set {each.set_na / 1000:g} µA peak, "
-        f"{'scope' if each.typed else 'read back'} "
-        f"{each.seen_na / 1000:g} µA{'' if each.agrees else '  WRONG'}"
-        for each in result.points
-    ]
-    report(args, msgspec.to_builtins(result), *lines, "Passed." * result.passed)
+    lines = [_point_text(each) for each in result.points]
+    report(args, msgspec.to_builtins(result), *lines, "Passed." if result.passed else "")
     if not result.passed:
-        raise Refusal("it failed, so no subject can be armed; check the resistor and the [device] settings")
+        raise Refusal("it failed, so no subject can be armed; check the resistor, the leads and [device]")
+
+
+def _polarity(train: Stimulus) -> bool | None:
+    electrodes = " and ".join(str(each.electrode) for each in train.channels)
+    question, words = f"Electrode {electrodes}, against its return: the first phase goes", ("down", "up")
+    if isinstance(train, Sine):
+        question, words = (
+            f"Pads {electrodes}, each against its return: the sines are",
+            ("together", "opposite"),
+        )
+    while typed := ask(f"{question} {' or '.join(sorted(words))}? (Enter plays it again): ").lower():
+        if typed in words:
+            return typed == words[0]
+    return None
+
+
+def _timing_of(path: str) -> Callable[[Capabilities], Stimulus]:
+    """The study's weakest setting, at its highest frequency."""
+    from stimloop.daemon.session import constraints_of
+    from stimloop.daemon.study import Study
+
+    study = Study.load(path)
+
+    def timing(device: Capabilities) -> Stimulus:
+        trains = constraints_of(study, device).trains
+        setting = [axis.levels[-1 if axis.name == "frequency_hz" else 0] for axis in trains.space.axis_of]
+        return trains.train(trains.space.params(setting))
+
+    return timing
+
+
+def _point_text(point: Probed) -> str:
+    seen = f"{'scope' if point.typed else 'read back'} {point.seen_na / 1000:g} µA"
+    verdict = "" if point.agrees else "  WRONG POLARITY" if point.polarity_right is False else "  WRONG"
+    return f"Electrode {point.electrode}: set {point.set_na / 1000:g} µA peak, {seen}{verdict}"

@@ -1,8 +1,9 @@
 """The verbs that go to the daemon."""
 
 from argparse import Namespace
+from typing import Any
 
-from stimloop.cli.text import gate_lines, number, pairs, report, session_lines
+from stimloop.cli.text import barred_text, ceiling_text, gate_lines, number, pairs, report, session_lines
 from stimloop.daemon.client import Client
 from stimloop.service import places
 from stimloop.service.caller import Caller
@@ -10,7 +11,8 @@ from stimloop.service.errors import Refusal
 
 
 def start(args: Namespace) -> None:
-    _show(args, Client(args.dir).start(args.study, args.subject, args.seed, args.trials, args.warm_start))
+    options = args.seed, args.trials, args.warm_start, _ranges(args.restrict), args.exclude
+    _show_with_harm(args, Client(args.dir).start(args.study, args.subject, *options))
 
 
 def status(args: Namespace) -> None:
@@ -51,9 +53,10 @@ def questionnaire(args: Namespace) -> None:
             raise Refusal(f"grade {name} as INTENSITY:DURATION, each from 0 to 4, or as 0; not {text!r}")
         grades[name.lower()] = int(intensity), int(duration)
     status = Client(args.dir).questionnaire(grades, args.rest_none, args.saw_nothing, args.note, args.session)
-    advice = f"That is a strong side effect. To keep below it: stimloop adverse {status['subject']}"
-    strong = any(intensity >= 3 for intensity, _ in grades.values())
-    report(args, status, "Recorded.", *session_lines(status), advice * strong)
+    lines = [f"Recorded for session {status['session']} ({status['subject']}): {status['reason']}."]
+    if any(intensity >= 3 for intensity, _ in grades.values()):
+        lines.append(f"That is a strong side effect. To keep below it: stimloop adverse {status['subject']}")
+    report(args, status, *lines)
 
 
 def covariate(args: Namespace) -> None:
@@ -66,7 +69,7 @@ def pause(args: Namespace) -> None:
 
 
 def resume(args: Namespace) -> None:
-    _show(args, Client(args.dir).resume(args.new_baseline, args.habituate))
+    _show_with_harm(args, Client(args.dir).resume(args.new_baseline, args.habituate))
 
 
 def finish(args: Namespace) -> None:
@@ -82,7 +85,11 @@ def amend(args: Namespace) -> None:
 
 def void(args: Namespace) -> None:
     Client(args.dir).void(args.trial, args.reason, args.session)
-    report(args, {"trial": args.trial}, f"Trial {args.trial} is void. Its dose still counts.")
+    report(
+        args,
+        {"trial": args.trial},
+        f"Trial {args.trial} is void. Its dose still counts, and so does any harm.",
+    )
 
 
 def manual(args: Namespace) -> None:
@@ -138,6 +145,11 @@ def _ranges(items: list[str]) -> dict[str, tuple[float, float]]:
         low, _, high = span.partition(":")
         ranges[name] = number(low, f"LOW in {name}=LOW:HIGH"), number(high, f"HIGH in {name}=LOW:HIGH")
     return ranges
+
+
+def _show_with_harm(args: Namespace, status: dict[str, Any]) -> None:
+    harm = ceiling_text(status["ceiling"]), *map(barred_text, status["barred"])
+    report(args, status, *session_lines(status), *harm)
 
 
 def _show(args: Namespace, status: dict[str, object]) -> None:

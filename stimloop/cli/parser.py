@@ -124,6 +124,7 @@ def parser() -> ArgumentParser:
         default=[],
         help="test only this one; may be repeated",
     )
+    sub.add_argument("--study", metavar="FILE", help="also play trains with this study's timing")
     sub.add_argument("--scope", action="store_true", help="type readings even if the device reads back")
 
     verb("enroll", "gating", "open a dose ledger for a new subject", "subject")
@@ -134,19 +135,34 @@ def parser() -> ArgumentParser:
     sub = verb("stop", "gating", "turn the output off and disarm, on every local gate")
     sub.add_argument("--dir", help="stop only the gate in this folder")
     sub = verb("adverse", "gating", "stop, and keep this subject below the last stimulus", "subject")
-    sub.add_argument("--trial", type=count, help="blame this trial of the present session instead")
+    sub.add_argument("--trial", type=count, help="blame this trial instead")
+    sub.add_argument("--session", type=count, help="blame a trial of this session (default: the latest)")
     sub.add_argument("--note", default="")
-    verb("lift", "gating", "lift a subject's adverse-event ceiling", "subject").add_argument(
-        "--reason", required=True
-    )
-    sub = verb("recover", "gating", "replace a subject's damaged ledger", "subject")
-    sub.add_argument("--reason", required=True)
-    sub.add_argument(
+    lift = verb("lift", "gating", "lift a subject's ceiling and bars, or else a hold", "subject")
+    lift.add_argument("--only", type=count, metavar="N", help="lift only this one, as status numbers them")
+    recover = verb("recover", "gating", "mend a ledger that is damaged, missing or out of date", "subject")
+    recover.add_argument(
         "--idle-s", type=natural, default=0, help="how long the subject is known to have had no stimulus"
     )
+    attest = verb("attest", "gating", "count the time for which the box was off towards rest", "subject")
+    attest.add_argument(
+        "--idle-s", type=natural, required=True, help="the break in stimulation around the last restart"
+    )
+    for sub in (lift, recover, attest):
+        sub.add_argument("--reason", required=True)
 
     sub = verb("start", "operating", "start a session", "study", "subject")
-    sub.add_argument("--seed", type=natural, default=0)
+    sub.add_argument("--seed", type=natural, help="(default: a new one, which is recorded)")
+    sub.add_argument(
+        "--restrict",
+        action="append",
+        default=[],
+        metavar="NAME=LOW:HIGH",
+        help="narrow a range; may be repeated",
+    )
+    sub.add_argument(
+        "--exclude", type=natural, action="append", default=[], metavar="ELECTRODE", help="may be repeated"
+    )
     sub.add_argument("--trials", type=count)
     sub.add_argument(
         "--warm-start",

@@ -41,8 +41,10 @@ def report(args: Namespace) -> None:
 
     options, runs = Options.of(args), load(args)
     text = page(analyse(runs, options), runs)
-    with output.open("w" if args.force else "x", encoding="utf-8", errors="replace") as file:
-        file.write(text)
+    if args.force:
+        output.unlink(missing_ok=True)
+    output.touch(mode=0o600, exist_ok=False)  # it holds all that the journal does
+    output.write_text(text, encoding="utf-8", errors="replace")
     print(output)
 
 

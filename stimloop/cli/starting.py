@@ -59,9 +59,9 @@ def init(args: Namespace) -> None:
         f"Wrote study.toml and rig.toml in {folder}.",
         "The rig's limits are no advice: replace every one before you name a real device.",
         "This path is too long for a socket: move both files to a shorter one, and cd there." * deep,
-        "\nTo run the study on the emulator:\n",
+        "To run the study on the emulator:",
         *(f"    {each}" for each in commands),
-        "\nAfterwards, `kill %1 %2 %3` ends the three services.",
+        "Afterwards, `kill %1 %2 %3` ends the three services.",
     )
 
 

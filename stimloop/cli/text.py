@@ -6,14 +6,18 @@ import json
 import math
 import sys
 
+from stimloop.service.text import printable
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
     from typing import Any
 
+UNBOUNDED = 2**62  # as in `safety/checks.py`, which is too slow to import here
+
 
 def report(args: Namespace, data: object, *lines: str) -> None:
-    print(json.dumps(data) if args.json else "\n".join(filter(None, lines)))
+    print(json.dumps(data) if args.json else "\n".join(printable(line) for line in lines if line))
 
 
 def ask(prompt: str) -> str:
@@ -43,17 +47,61 @@ def pairs(items: list[str], form: str) -> dict[str, str]:
 
 
 def ceiling_text(ceiling: list[int] | None) -> str:
-    if ceiling is None:
-        return ""
-    phase_nc, total_nc, train_nc = (value_fc / 1e6 for value_fc in ceiling[:3])
-    charges = f"{phase_nc:g} nC a phase, {total_nc:g} nC in total, {train_nc:g} nC a train"
-    return f"Adverse-event ceiling: {f'{ceiling[3] / 1000:g} µA peak, ' * bool(ceiling[3])}{charges}."
+    return "" if ceiling is None else f"Adverse-event ceiling: {_strength_text(ceiling)}."
+
+
+def barred_text(side_effect: dict[str, Any]) -> str:
+    _, total_fc, train_fc, sine_na, pulse_na, second_fc = side_effect["strength"]
+    electrodes = ", ".join(map(str, side_effect["electrodes"]))
+    return (
+        f"Barred, since {side_effect['name']} was {side_effect['value']:g} at "
+        f"{max(sine_na, pulse_na) / 1000:g} µA: on electrode {electrodes}, whatever is near or above "
+        f"{total_fc / 1e6:g} nC a phase, {second_fc / 1e6:g} nC a second and {train_fc / 1e6:g} nC a train."
+    )
+
+
+def harm_text(harm: dict[str, Any]) -> str:
+    if harm["type"] == "SideEffect":
+        return barred_text(harm)
+    note = f" ({harm['note']})" if harm["note"] else ""
+    if harm["type"] == "Hold":
+        return f"HELD from arming: {harm['why']}{note}."
+    return f"An adverse event{note}."
+
+
+def harm_lines(gate: dict[str, Any]) -> list[str]:
+    listed = [f"  {number}. {harm_text(harm)}" for number, harm in enumerate(gate["harm"], 1)]
+    return [f"In force for {gate['subject']}:", *listed, ceiling_text(gate["ceiling"])] if listed else []
+
+
+def _strength_text(strength: list[int]) -> str:
+    phase_fc, total_fc, train_fc, sine_na, pulse_na, second_fc = strength
+    parts = [
+        f"{phase_fc / 1e6:g} nC a phase",
+        f"{total_fc / 1e6:g} nC in total",
+        f"{train_fc / 1e6:g} nC a train",
+    ]
+    if pulse_na < UNBOUNDED:
+        parts = [f"{max(sine_na, pulse_na) / 1000:g} µA peak", *parts, f"{second_fc / 1e6:g} nC a second"]
+    elif sine_na:
+        parts.insert(0, f"{sine_na / 1000:g} µA peak")
+    return ", ".join(parts)
+
+
+def _attest_lines(gate: dict[str, Any]) -> list[str]:
+    if not (idle_s := gate["unattested_s"]):
+        return []
+    return [
+        f"The box restarted during a break of {idle_s / 3600:.1f} h by the wall clock, which the dose "
+        "does not count in full. If that is right, disarm and run:",
+        f"  stimloop attest {gate['subject']} --idle-s {idle_s} --reason TEXT",
+    ]
 
 
 def gate_lines(gate: dict[str, Any]) -> list[str]:
     device = "emulated" if gate["device"]["emulated"] else gate["device"]["serial"]
     if not gate["armed"]:
-        return [f"Gate ({device}): disarmed; {gate['reason']}.", ceiling_text(gate["ceiling"])]
+        return [f"Gate ({device}): disarmed; {gate['reason']}.", *harm_lines(gate)]
     return [
         f"Gate ({device}): armed for {gate['subject']} on {gate['map']}, {gate['armed_for_s']:.0f} s left.",
         *(
@@ -61,7 +109,8 @@ def gate_lines(gate: dict[str, Any]) -> list[str]:
             for d in gate["dose"]
         ),
         "Time on in 24 hours: {:.0f} of {:g} s.".format(*gate["on_today_s"]) if gate["on_today_s"] else "",
-        ceiling_text(gate["ceiling"]),
+        *_attest_lines(gate),
+        *harm_lines(gate),
     ]
 
 
