@@ -65,7 +65,7 @@ def main() -> None:
         (rig.folder / "study.toml").write_text(STUDY % 5)
         rig.enroll("S01")
         rig.arm("S01")
-        rig.client.start(rig.folder / "study.toml", "S01", max_trials=5000)
+        rig.client.start(rig.folder / "study.toml", "S01", seed=0, max_trials=5000)
         answer(rig, trials)
         show("Answer to next question, no console", answer(rig, 100))
         terminal, done = Terminal(rig.folder), Event()

@@ -46,7 +46,7 @@ def main() -> None:
             bench.start(*command)
         bench.enroll("s")
         bench.arm("s")
-        bench.client.start(EXAMPLE / "study.toml", "s")
+        bench.client.start(EXAMPLE / "study.toml", "s", seed=0)
         until(bench.output.trains)
         pids = {name: bench.processes[name].pid for name in ("gate", "serve")}
         began_s, before_s = time.monotonic(), {name: cpu_s(pid) for name, pid in pids.items()}

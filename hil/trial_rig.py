@@ -145,7 +145,7 @@ class TrialRig(Bench):
             f"pulse_count = {train.pulse_count}\n[pacing]\nafter_answer_s = {pause_s}\n"
         )
         self.arm_load()
-        self.client.start(study, DUMMY_LOAD, max_trials=trials)
+        self.client.start(study, DUMMY_LOAD, seed=0, max_trials=trials)
 
     def pending(self, stage: str) -> dict[str, Any]:
         def look() -> dict[str, Any] | None:

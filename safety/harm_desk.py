@@ -13,6 +13,7 @@ from stimloop.safety.dummy_load import DUMMY_LOAD
 from stimloop.safety.gate import Gate
 from stimloop.safety.harm import ceiling_below, side_effect_of
 from stimloop.safety.records import Name, Reason
+from stimloop.safety.views import InForce
 from stimloop.service.errors import Refusal, StorageError
 
 MAX_NOTE = 1000
@@ -42,6 +43,8 @@ class HarmDesk:
             self._set_ceiling(uid, subject, note, suspects or self._suspects(uid, subject, note))
         except Refusal as error:
             raise Refusal(f"{stopped}, but {error}. {slip}".strip()) from None
+        if slip:
+            slip += f". If it was not {subject}'s, see: stimloop harm {subject}"
         if slip or not confirmed:
             raise Refusal(f"{stopped}. The ceiling is recorded for {subject}. {slip}".strip())
         return self._ledgers.harms(subject).standing.ceiling
@@ -57,17 +60,19 @@ class HarmDesk:
             held = str(error)
         return f"{stopped}. {held}. {slip}".strip()
 
+    def harm(self, uid: int, subject: Name) -> InForce:
+        harms = self._gate.ledger(subject).subject.harms
+        return InForce(subject, harms.standing.ceiling, tuple(harms.in_force))
+
     def lift(self, uid: int, subject: Name, reason: Reason, only: int | None = None) -> list[records.Harm]:
-        """`only` is a place in the list that `status` gives, from 1. Returns what was lifted."""
+        """`only` is a place in the list that `harm` gives, from 1. Returns what was lifted."""
         self._gate.require_disarmed()
         ledger = self._ledgers.open(subject)
         in_force = ledger.subject.harms.in_force
         if not in_force:
             raise Refusal(f"{subject} has no ceiling or bar to lift")
         if only is not None and not 1 <= only <= len(in_force):
-            raise Refusal(
-                f"{subject} has no harm numbered {only}; stimloop status lists 1 to {len(in_force)}"
-            )
+            raise Refusal(f"{subject} has no harm numbered {only}; stimloop harm lists 1 to {len(in_force)}")
         lifted = in_force
         if only is not None:
             lifted = [in_force[only - 1]]

@@ -216,7 +216,7 @@ class Ledgers:
 
     def _require_file(self, name: str) -> None:
         if not self.path(name).exists():
-            raise Damaged(f"{name} has been stimulated here, and their ledger is missing. {_advice(name)}")
+            raise Damaged(f"{name} is known here, and their ledger is missing. {_advice(name)}")
 
     def _load(self, name: str) -> Ledger:
         try:

@@ -27,6 +27,7 @@ def methods(gate: Gate) -> Methods:
         "stop": ("anyone", gate.stop),
         "status": ("watch", gate.status),
         "limits": ("watch", gate.limits),
+        "harm": ("watch", harm.harm),
         "adverse": ("operate", harm.adverse),
         "hold": ("operate", harm.hold),
         "enroll": ("arm", clerk.enroll),

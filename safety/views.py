@@ -46,6 +46,12 @@ class Standing(Struct, frozen=True):
     barred: tuple[SideEffect, ...] = ()  # those in force
 
 
+class InForce(Struct, frozen=True):
+    subject: str
+    ceiling: Strength | None
+    harm: tuple[Harm, ...]  # in the order by which `lift` numbers it
+
+
 class Verdict(Struct, frozen=True):
     violations: tuple[Violation, ...]
     wait_ns: int = 0  # if above 0, only time stands in the way
@@ -75,5 +81,5 @@ class GateStatus(Struct, frozen=True):
     ceiling: Strength | None = None
     dose: tuple[Dose, ...] = ()
     on_today_s: tuple[float, float] | None = None  # a montage's time in 24 hours, and its limit
-    harm: tuple[Harm, ...] = ()  # in force, in the order by which `lift` numbers it
+    harm: tuple[Harm, ...] = ()  # as in `InForce`
     unattested_s: int = 0  # by the wall clock, of a break around a restart that does not yet count in full

@@ -134,12 +134,12 @@ class AtOnce:
 class Lab(SessionEpisode):
     """The loop and the gate on simulated time, stepped by a test."""
 
-    def begin(self, study, *, real=True):
+    def begin(self, study, *, real=True, **options):
         self.thinker = AtOnce() if real else self.thinker
         self.revive()
         self.rig.measure()
         self.rig.arm()
-        self.command("start", study=study, subject=SUBJECT)
+        self.command("start", study=study, subject=SUBJECT, **{"seed": 0} | options)
 
     def until(self, stage=None):
         """Step until a trial reaches that stage, or the session stops running and has settled."""

@@ -84,7 +84,7 @@ def session(emulated, monkeypatch):
     def start(pulses):
         (rig.folder / "study.toml").write_text(STUDY % pulses)
         rig.arm("S01")
-        rig.client.start(rig.folder / "study.toml", "S01")
+        rig.client.start(rig.folder / "study.toml", "S01", seed=0)
 
     rig.enroll("S01")
     rig.start("serve")

@@ -44,9 +44,9 @@ def test_typos_a_pulled_cable_and_a_warm_start(examples, folder, cli):
             study.read_text().replace("low = 500\nhigh = 4000\nstep = 250", "values = [1, 2, 4]")
         )
         with pytest.raises(ValueError, match=r"write 2\.5 mA as 2500"):
-            client.start(folder / "ma.toml", "P1")
+            client.start(folder / "ma.toml", "P1", seed=0)
         bench.arm("P1")
-        client.start(study, "P1")
+        client.start(study, "P1", seed=0)
         client.respond(awaited()["number"], 7.5, {"tingling": 0})
         client.respond(awaited()["number"], 1.7, {"tingling": 0})
         client.respond(awaited()["number"], 0.5, {"tingling": 0})

@@ -83,7 +83,7 @@ def test_the_page_follows_a_session_a_restart_and_the_next_session(browser, fold
         shows(browser, "Daemon: no answer", "Gate: no answer")
         begin(bench, examples / "cortex")
         shows(browser, "No session.", "armed for s")
-        bench.client.start(examples / "cortex/study.toml", "s")
+        bench.client.start(examples / "cortex/study.toml", "s", seed=0)
         shows(
             browser, "Trial 1 awaits an answer", "Refusals: none", "No trial has been scored yet", "Array map"
         )
@@ -103,7 +103,7 @@ def test_the_page_follows_a_session_a_restart_and_the_next_session(browser, fold
         study = (examples / "cortex/thresholds.toml").read_text().replace('strategy = "bisection"', "")
         (folder / "next.toml").write_text(study)
         bench.arm("s")
-        bench.client.start(folder / "next.toml", "s")
+        bench.client.start(folder / "next.toml", "s", seed=0)
         shows(browser, "Session 2 (s)", "No trial has been scored yet")
         bench.client.respond(awaited(bench)["number"], "no")
         shows(browser, "1 scored trial.", "Response surface")
@@ -124,7 +124,7 @@ def test_the_page_shows_recordings_and_keeps_names_as_text(browser, folder, exam
     with viewing(folder) as (_, url), Bench(folder, fast=True) as bench:
         browser.get(url)
         begin(bench, examples / "vagus_ecap")
-        bench.client.start(folder / "study.toml", "s", max_trials=2)
+        bench.client.start(folder / "study.toml", "s", seed=0, max_trials=2)
         next(each for each in bench.client.events() if each["state"] != "running")
         shows(browser, "Latest ECG", "Latest nerve trace", "Response surface", MARKUP)
         words = words_in_plots(browser.page_source)

@@ -109,6 +109,13 @@ def _blocks(
     return to_builtins(session.given_blocks(trial or last))
 
 
+def harm(args: Namespace) -> None:
+    in_force = _gate(args).call("harm", subject=args.subject)
+    if lines := harm_lines(in_force):
+        lines.append(f"To lift one of them: stimloop lift {args.subject} --only N --reason TEXT")
+    report(args, in_force, *(lines or ["No harm is in force."]))
+
+
 def lift(args: Namespace) -> None:
     lifted = _gate(args).call("lift", subject=args.subject, reason=args.reason, only=args.only)
     lines = (f"  {harm_text(each)}" for each in lifted)
@@ -123,10 +130,10 @@ def attest(args: Namespace) -> None:
 
 def recover(args: Namespace) -> None:
     ceiling = _gate(args).call("recover", subject=args.subject, reason=args.reason, idle_s=args.idle_s)
-    status = _gate(args).call("status")
+    in_force = _gate(args).call("harm", subject=args.subject)
     done = f"Recovered. Dose that the ledger had lost counts as given {args.idle_s} s ago."
     advice = "Measure impedances again, and mark any adverse event that is not listed."
-    report(args, {"ceiling_fc": ceiling}, done, *(harm_lines(status) or ["No harm is in force."]), advice)
+    report(args, {"ceiling_fc": ceiling}, done, *(harm_lines(in_force) or ["No harm is in force."]), advice)
 
 
 def _gate(args: Namespace) -> Caller:

@@ -138,8 +138,9 @@ def parser() -> ArgumentParser:
     sub.add_argument("--trial", type=count, help="blame this trial instead")
     sub.add_argument("--session", type=count, help="blame a trial of this session (default: the latest)")
     sub.add_argument("--note", default="")
+    verb("harm", "gating", "list what a subject's adverse events and side effects rule out", "subject")
     lift = verb("lift", "gating", "lift a subject's ceiling and bars, or else a hold", "subject")
-    lift.add_argument("--only", type=count, metavar="N", help="lift only this one, as status numbers them")
+    lift.add_argument("--only", type=count, metavar="N", help="lift only this one, as harm numbers them")
     recover = verb("recover", "gating", "mend a ledger that is damaged, missing or out of date", "subject")
     recover.add_argument(
         "--idle-s", type=natural, default=0, help="how long the subject is known to have had no stimulus"

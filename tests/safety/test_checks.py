@@ -102,7 +102,7 @@ def test_every_pulse_ends_within_its_period(limits):
 
 def test_a_sham_has_no_strength_and_meets_limits_of_zero(limits):
     sham = Train((), 500, 0, 500, 1_000_000, 1)
-    assert strength(sham) == (0, 0, 0, 0)
+    assert strength(sham) == (0, 0, 0, 0, 0, 0)
     assert list(check_train(sham, limits(max_instant_current_ua=0, max_total_charge_nc=0))) == []
     assert [each.rule for each in check_train(replace(sham, gap_us=1), limits())] == ["pulses_fit_period"]
 

@@ -1,5 +1,6 @@
 """Commissioning, and the checks of a device's own limits."""
 
+from decimal import Decimal
 from random import Random
 from types import SimpleNamespace
 
@@ -10,9 +11,10 @@ from stimloop.firmware_bridge.device import FailSafe
 from stimloop.firmware_bridge.drivers.framed import FramedDriver
 from stimloop.firmware_bridge.stimulus import Channel, Sine, Train
 from stimloop.hil.emulator import CAPABILITIES
+from stimloop.hil.scope import scope_on
 from stimloop.hil.virtual.rig import SUBJECT, VirtualRig
 from stimloop.hil.virtual.world import WorldClock
-from stimloop.safety import probing
+from stimloop.safety import probes, probing
 from stimloop.safety.device_checks import check_device, check_stretch
 from stimloop.safety.dummy_load import DUMMY_LOAD, NOBODY_CONNECTED
 
@@ -40,10 +42,12 @@ def bench(in_memory, examples, monkeypatch):
                 rig.gate.send()
             return result
 
-        def scope(_):
-            return rig.gain * list(rig.emitted.values())[-1].waveform.peak_na / 1000
-
-        rig.gain, rig.probe_call = 1, call
+        true = scope_on(lambda: list(rig.emitted.values())[-1].waveform)
+        scope = probing.Scope(
+            lambda train: rig.gain * true.peak_ua(train),
+            lambda train: true.negative_first_or_together(train) != rig.leads_swapped,
+        )
+        rig.gain, rig.leads_swapped, rig.scope, rig.probe_call = 1, False, scope, call
         rig.commission = lambda scope=scope, **more: probing.commission(
             call, rig.map, (), 6, NOBODY_CONNECTED, scope, **more
         )
@@ -59,7 +63,7 @@ def test_a_real_device_is_armed_only_after_it_has_passed_at_full_current(bench, 
     with pytest.raises(ValueError, match="A1 has not passed commissioning"):
         rig.arm()
     result = rig.commission()
-    assert [point.set_na // 1000 for point in result.points] == [top_ua // 4, top_ua] * 2
+    assert [point.set_na // 1000 for point in result.points] == [top_ua, top_ua // 4] * 2
     assert (result.passed, rig.monitor.breaches) == (True, [])
     rig.restart()
     rig.arm()
@@ -110,13 +114,9 @@ def test_a_read_back_needs_no_scope(bench, monkeypatch, short_na, passed):
 
     monkeypatch.setattr(FramedDriver, "read_back_na", read_back_na)
     assert rig.commission(scope=None).passed == passed
-    answers = iter([None, 12, 50, 12, 50])  # the first is played again
-    assert all(point.typed for point in rig.commission(scope=lambda _: next(answers), typed=True).points)
-
-
-def test_a_long_climb_is_read_where_it_has_got_to(bench, monkeypatch):
-    monkeypatch.setattr(probing, "MOST_CLIMBS", 0)
-    assert max(point.set_na for point in bench().commission().points[:2]) == 34_000
+    peaks_ua, negative_first = iter([None, 50, 12, 50, 12]), iter([True, None, False, True, False])
+    scope = probing.Scope(lambda _: next(peaks_ua), lambda _: next(negative_first))  # None plays it again
+    assert all(point.typed and point.agrees for point in rig.commission(scope=scope, typed=True).points)
 
 
 def test_a_climb_that_stalls_is_read_where_it_ends(bench):
@@ -124,11 +124,70 @@ def test_a_climb_that_stalls_is_read_where_it_ends(bench):
     limits = rig.rig.maps["utah"]
     rig.rig.maps["utah"] = replace(limits, climb=replace(limits.climb, step_phase_nc=0))
     assert max(point.set_na for point in rig.commission().points) == 34_000
+    with pytest.raises(
+        ValueError, match=r"up to 34 µA on electrode 1, and the rig file allows 50 µA\. Lower"
+    ):
+        rig.arm()
+
+
+@pytest.mark.parametrize("key", ["max_current_ua", "max_phase_charge_nc"])
+def test_raising_a_limit_past_what_was_tested_needs_it_again(bench, key):
+    rig = bench()
+    wide = rig.rig.maps["utah"]
+    rig.rig.maps["utah"] = replace(wide, **{key: Decimal(40 if key == "max_current_ua" else 2)})
+    assert max(point.set_na for point in rig.commission().points) == 40_000  # 2 nC in the shortest phase
+    rig.arm()
+    rig.call("stop")
+    rig.rig.maps["utah"] = wide
+    with pytest.raises(ValueError, match="up to 40 µA"):
+        rig.arm()
+    rig.commission()
+    rig.arm()
+
+
+@pytest.mark.parametrize("example", ["cortex", "tacs"])
+def test_swapped_leads_fail(bench, example):
+    rig = bench(example)
+    rig.commission()
+    rig.leads_swapped = True
+    result = rig.commission()
+    assert (result.passed, result.points[-1].polarity_right) == (False, False)
+    with pytest.raises(ValueError, match="not passed"):
+        rig.arm()
+
+
+def test_a_read_back_with_the_wrong_signs_fails(bench, monkeypatch):
+    rig = bench()
+    last = lambda: list(rig.accepted.values())[-1].channels[0]  # noqa: E731
+    monkeypatch.setattr(FramedDriver, "read_back_na", lambda _: {last().electrode: -last().peak_na})
+    assert {(point.agrees, point.polarity_right) for point in rig.commission(scope=None).points} == {
+        (False, False)
+    }
+
+
+def test_currents_alone_do_not_arm_a_subject(bench):
+    rig = bench()
+
+    def call(method, polarity=None, **params):
+        return rig.probe_call(method, **params)
+
+    assert probing.commission(call, rig.map, (), 6, NOBODY_CONNECTED, rig.scope).passed
+    with pytest.raises(ValueError, match="current and polarity on electrode 1"):
+        rig.arm()
+
+
+def test_the_lower_reading_is_of_a_train_like_the_studys_or_else_the_rigs_fastest(bench):
+    rig = bench()
+    for like, timing in ((None, (100, 50, 300_000, 51)), (lambda _: TRAIN, (167, 67, 300_000, 50))):
+        assert rig.commission(like=like).passed
+        last = list(rig.accepted.values())[-1]
+        assert (last.cathodic_us, last.gap_us, last.frequency_millihz, last.pulse_count) == timing
+        assert (len(last.channels), last.cathodic_first) == (1, False)
 
 
 def test_a_result_takes_whole_probes_at_two_currents_on_the_dummy_load(bench):
     rig = bench()
-    call, train = rig.probe_call, probing.probe(rig.limits, REAL, 1, 5000)
+    call, train = rig.probe_call, probes.probe(rig.limits, REAL, 1, 5000)
     rig.commission()
     rig.arm()
     with pytest.raises(ValueError, match="armed for subject"):
@@ -227,16 +286,16 @@ def test_a_probe_that_faults_voids_an_earlier_pass(bench):
         rig.arm()
 
 
-@pytest.mark.parametrize("probes", [[(0, 5), (-1, 10)], [(0, 0), (0, 5)]])
-def test_each_electrode_needs_two_currents_above_zero(bench, probes):
+@pytest.mark.parametrize("played", [[(0, 5), (-1, 10)], [(0, 0), (0, 5)]])
+def test_each_electrode_needs_two_currents_above_zero(bench, played):
     rig = bench()
     rig.commission()
     rig.probe_call("arm", subject=DUMMY_LOAD, issued_ns=rig.clock.live_ns() + 1, confirm=NOBODY_CONNECTED)
     readings = {}
-    for place, ua in probes:
+    for place, ua in played:
         electrode = sorted(rig.limits.electrodes)[place]
         rig.run(2 * 10**9)
-        readings[rig.probe_call("probe", train=probing.probe(rig.limits, REAL, electrode, ua * 1000))] = ua
+        readings[rig.probe_call("probe", train=probes.probe(rig.limits, REAL, electrode, ua * 1000))] = ua
     rig.run(2 * 10**9)
     rig.probe_call("stop")
     with pytest.raises(ValueError, match="two or more"):
@@ -245,14 +304,14 @@ def test_each_electrode_needs_two_currents_above_zero(bench, probes):
 
 def test_a_device_with_a_least_current_is_read_no_lower(bench, monkeypatch):
     connect = FramedDriver.connect
-    monkeypatch.setattr(FramedDriver, "connect", lambda self: replace(connect(self), min_current_na=30_000))
-    assert [point.set_na for point in bench().commission().points[:2]] == [30_000, 50_000]
+    monkeypatch.setattr(FramedDriver, "connect", lambda self: replace(connect(self), min_current_na=15_000))
+    assert [point.set_na for point in bench().commission().points[:2]] == [50_000, 15_000]
 
 
 def test_a_probe_fits_the_longest_train_on_the_devices_clock(limits):
     short = limits(max_train_ms="285.715", max_frequency_hz=7)
     device = replace(CAPABILITIES, tick_hz=10**6)  # 7 Hz is a period of 142,858 µs
-    assert probing.probe(short, device, 1, 5000).pulse_count == 1
+    assert probes.probe(short, device, 1, 5000).pulse_count == 1
 
 
 def test_the_edges_of_what_a_device_plays():

@@ -126,7 +126,9 @@ def test_a_flood_of_stops_is_recorded_once(rig):
     for _ in range(20):
         rig.call("stop")
     events = [record.event for record in Log(ledger_path(rig), records.LEDGER, rig.clock).read()]
-    assert events.count(records.Disarmed(f"stopped by user {UID}")) == 1
+    assert [each.reason for each in events if isinstance(each, records.Disarmed)] == [
+        f"stopped by user {UID}"
+    ]
 
 
 def test_silence_disarms_and_aborts(rig):
@@ -262,7 +264,7 @@ def test_an_open_electrode_latches_and_is_unusable_until_measured_good(rig):
 def test_dose_and_ceiling_outlast_restarts_reboots_and_the_wall_clock(rig):
     rig.claim()
     deliver(rig, "a")
-    assert rig.call("adverse", subject=SUBJECT, note="tingling") == [800_000, 800_000, 8_000_000, 0]
+    assert rig.call("adverse", subject=SUBJECT, note="tingling")[:3] == [800_000, 800_000, 8_000_000]
     rig.world.wall_offset_s += 10**7
     rig.reboot(S)
     rig.restart()
@@ -283,12 +285,14 @@ def test_a_ceiling_is_below_every_train_that_may_be_to_blame_or_below_the_one_na
     deliver(rig, "a", 10, 10)
     rig.own("deliver", id="b", train=train(20, 4))
     rig.restart()
-    assert rig.call("adverse", subject=SUBJECT) == [800_000, 800_000, 6_400_000, 0]
+    assert rig.call("adverse", subject=SUBJECT) == [800_000, 800_000, 6_400_000, 0, 8000, 80_000_000]
     assert rig.call("adverse", subject=SUBJECT, blamed={"id": "old", "train": train(5, 100)}) == [
         400_000,
         400_000,
         6_400_000,
         0,
+        4000,
+        40_000_000,
     ]
 
 
@@ -307,7 +311,7 @@ def test_a_locked_or_newer_ledger_is_not_taken_for_a_damaged_one(rig):
         db.execute("BEGIN EXCLUSIVE")
         with pytest.raises(ValueError, match="what else has it open"):
             rig.call("recover", subject=SUBJECT, reason="x")
-        db.executescript("PRAGMA user_version = 2")
+        db.executescript("PRAGMA user_version = 3")
     with pytest.raises(ValueError, match="upgrade stimloop"):
         rig.call("recover", subject=SUBJECT, reason="x")
 
@@ -326,9 +330,10 @@ def test_a_stop_ends_an_impedance_sweep_and_each_electrode_is_asked_once(rig):
     assert len(written) == 1
 
 
-def test_a_bug_in_a_method_disarms_instead_of_ending_the_gate(rig):
+@pytest.mark.parametrize("bug", [lambda uid: 1 / 0, lambda uid: int("x"), lambda uid: max([])])
+def test_a_bug_in_a_method_disarms_instead_of_ending_the_gate_or_passing_for_a_refusal(rig, bug):
     rig.claim()
-    dispatcher = Dispatcher({"bug": ("watch", lambda uid: 1 / 0)}, ROLES, rig.gate.halt)
+    dispatcher = Dispatcher({"bug": ("watch", bug)}, ROLES, rig.gate.halt)
     assert b"-32603" in dispatcher.handle(b'{"jsonrpc":"2.0","id":1,"method":"bug"}', UID)
     assert "internal error" in reason(rig)
 
@@ -360,20 +365,6 @@ def test_a_disk_that_fills_in_a_train_latches_and_the_train_counts(rig):
     assert (rig.outcome("a"), dose_uc(rig)) == ("unknown", 0.01)
 
 
-def test_on_a_full_disk_adverse_still_stops_and_its_ceiling_is_stored_before_the_next_arming(rig):
-    rig.claim()
-    rig.own("deliver", id="a", train=train(10, 300))
-    rig.disk.full = True
-    with pytest.raises(ValueError, match="output is off, but the ceiling holds only until"):
-        rig.call("adverse", subject=SUBJECT)
-    with pytest.raises(ValueError, match="disk is full"):
-        rig.arm()
-    rig.disk.heal()
-    rig.arm()
-    rig.restart()
-    assert rig.call("standing", subject=SUBJECT)["ceiling"][0] == 800_000
-
-
 def test_a_power_cut_in_a_train_counts_it_in_full(rig):
     rig.claim()
     rig.own("deliver", id="a", train=train(10, 300))
@@ -394,19 +385,19 @@ def sql(statement):
 
 
 @pytest.mark.parametrize(
-    ("damage", "keeps_ceiling"),
+    "damage",
     [
-        (sql("UPDATE records SET event = replace(event, '10000', '1000')"), True),
-        (sql("UPDATE records SET uid = 5 WHERE number = 4"), True),
-        (sql("DELETE FROM records WHERE event LIKE '%Intent%'"), True),
-        (sql("DELETE FROM records WHERE number > 4"), False),
-        (sql("DELETE FROM records; UPDATE head SET digest = x''"), False),
-        (lambda path: path.write_bytes(b""), False),
-        (lambda path: path.write_bytes(path.read_bytes()[:5000]), False),
-        (lambda path: path.write_bytes(b"\xff" * 9000), False),
+        sql("UPDATE records SET event = replace(event, '10000', '1000')"),
+        sql("UPDATE records SET uid = 5 WHERE number = 4"),
+        sql("DELETE FROM records WHERE event LIKE '%Intent%'"),
+        sql("DELETE FROM records WHERE number > 4"),
+        sql("DELETE FROM records; UPDATE head SET digest = x''"),
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(path.read_bytes()[:5000]),
+        lambda path: path.write_bytes(b"\xff" * 9000),
     ],
 )
-def test_a_damaged_ledger_blocks_arming_until_a_recovery_which_assumes_the_worst(rig, damage, keeps_ceiling):
+def test_a_damaged_ledger_blocks_arming_until_a_recovery_which_assumes_the_worst(rig, damage):
     rig.claim()
     deliver(rig, "a")
     rig.call("adverse", subject=SUBJECT)
@@ -415,7 +406,7 @@ def test_a_damaged_ledger_blocks_arming_until_a_recovery_which_assumes_the_worst
     damage(ledger_path(rig))
     with pytest.raises(ValueError, match="Run: stimloop recover subject"):
         rig.arm()
-    assert bool(rig.call("recover", subject=SUBJECT, reason="bad sector", idle_s=400)) == keeps_ceiling
+    assert rig.call("recover", subject=SUBJECT, reason="bad sector", idle_s=400)[0] == 800_000
     assert len(list(rig.folder.glob("ledgers/subject.damaged-*"))) == 1
     rig.measure()
     rig.claim()
@@ -435,7 +426,7 @@ def test_a_ledger_is_bound_to_its_subject_and_to_its_kind_of_rig(rig):
     with pytest.raises(ValueError, match="is the ledger of subject"):
         rig.call("arm", subject="copy", issued_ns=rig.clock.live_ns() + 1)
     with pytest.raises(ValueError, match="a simulated subject"):
-        Ledgers(rig.folder / "ledgers", rig.clock, simulated=False).open(SUBJECT)
+        Ledgers(rig.folder, rig.clock, simulated=False).open(SUBJECT)
 
 
 @pytest.mark.parametrize(

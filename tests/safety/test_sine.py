@@ -13,10 +13,11 @@ from stimloop.hil.emulator import CAPABILITIES
 from stimloop.hil.virtual.rig import SUBJECT
 from stimloop.safety import records
 from stimloop.safety.checks import Violation, check_train, strength
+from stimloop.safety.climb import climb_start, climb_step
 from stimloop.safety.device_checks import check_device, check_offset
 from stimloop.safety.limits import Montage
 from stimloop.safety.rig import Rig
-from stimloop.safety.subject import Subject, Wait, check_doses, climb_start, climb_step
+from stimloop.safety.subject import Subject, Wait, check_doses
 from stimloop.service import settings
 
 MS, S = 10**6, 10**9
@@ -199,7 +200,7 @@ def test_the_current_climbs_even_where_the_charge_would_not(rig):
     rig.world.skip(2 * S)
     assert (rules(rig, sine(375, 100, 1000)), rules(rig, sine(376, 100, 1000))) == (
         set(),
-        {"climb_current_ua"},
+        {"climb_current_ua", "electrode_climb_current_ua"},
     )
     assert rig.call("status")["on_today_s"] == [1, 3600]
 
@@ -216,7 +217,7 @@ def test_an_adverse_event_after_a_pair_blames_both_blocks(rig):
     give(rig, "a", sine(50, 16, 1000))
     give(rig, "b", sine(100, 16, 1000))
     give(rig, "c", sine(125, 32, 1000), paired_with="b")
-    phase_fc, *_, current_na = rig.call("adverse", subject=SUBJECT)
+    phase_fc, _, _, current_na, _, _ = rig.call("adverse", subject=SUBJECT)
     assert (phase_fc, current_na) == (strength(sine(125, 32)).phase_fc * 8 // 10, 80_000)
 
 
