@@ -65,7 +65,7 @@ class GateLink:
         return msgspec.convert(self._call("standing", subject=subject), Standing)
 
     def side_effect(self, subject: str, past: PastLimit) -> None:
-        blamed = {"id": past.id, "train": msgspec.to_builtins(past.train)}
+        blamed = {"id": past.id, "train": msgspec.to_builtins(past.train)} if past.train else None
         named = {"key": past.key, "name": past.name[:100], "value": past.value}
         self._call("side_effect", subject=subject, blamed=blamed, amended=past.amended, **named)
 

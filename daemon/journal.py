@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from stimloop.daemon.events import JOURNAL, Event, Started
+from stimloop.daemon.events import JOURNAL, Event, Questioned, Started
 from stimloop.daemon.session import Session
 from stimloop.daemon.side_effects import PastLimit
 from stimloop.safety.ledger import harms_on_record
@@ -56,6 +56,15 @@ def heed_late_harm(session: Session, journal: Path) -> None:
     session.heed(harms_on_record(rig_folder, session.started.subject, Clock()).standing)
 
 
+def _may_hold_side_effects(stored: Iterator[Event], subject: str) -> bool:
+    """Far quicker than a fold. Where it cannot tell, the fold will say why."""
+    if not isinstance(started := next(stored, None), Started):
+        return True
+    if started.subject != subject:
+        return False
+    return "side_effects" in started.study or any(isinstance(each, Questioned) for each in stored)
+
+
 class Journals:
     def __init__(self, folder: Path, clock: Clock, log: type[Log[Event]] = Log) -> None:
         self._folder, self._clock, self._log = folder / "sessions", clock, log
@@ -99,10 +108,7 @@ class Journals:
     def _read_past_limits(self, subject: str, number: int) -> list[PastLimit]:
         session = None
         with closing(self.log(number)) as log:
-            started = next(log.salvage(), None)
-            if isinstance(started, Started) and (
-                started.subject != subject or "side_effects" not in started.study
-            ):
+            if not _may_hold_side_effects(log.salvage(), subject):
                 return []
             with suppress(Damaged):  # its intact part still counts
                 for session, _ in fold(log):  # noqa: B007 (the last one is wanted)

@@ -20,6 +20,8 @@ ITEMS = (
     "other",
 )
 
+STRONG = 3  # an intensity from which the subject is held until someone has reviewed it
+
 Grade = Annotated[int, Meta(ge=0, le=4)]  # none to severe
 Grades = dict[str, tuple[Grade, Grade]]  # each item's intensity and duration
 

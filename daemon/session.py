@@ -276,6 +276,8 @@ class Session:
                 del self.requests[: event.origin in REQUESTED]
             case events.Questioned():
                 self.questionnaire = event
+                if last := next((trial for trial in reversed(self.trials) if trial.given), None):
+                    self.past_limits.note_questionnaire(last, event.grades)
             case events.Learned(fits):
                 self.fits |= fits
             case events.Recommended(best):

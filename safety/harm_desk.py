@@ -89,17 +89,22 @@ class HarmDesk:
         key: Name,
         name: Annotated[str, Meta(max_length=MAX_NOTE)],
         value: float,
-        blamed: Blamed,
+        blamed: Blamed | None,
         amended: bool = False,
     ) -> None:
-        """The daemon tells of one that passed its limit, or was amended to within it. It may tell again."""
+        """The daemon tells of one that passed its limit, or was amended to within it. It may tell again.
+
+        With no stimulus to blame, it was felt over a whole run, and a person must decide what it rules out.
+        """
         ledger = self._gate.idle_ledger(subject)
-        if not strength(blamed.train).train_fc:
-            raise Refusal("a stimulus with no current cannot be barred")
         key = f"side effect {key}"  # so that the daemon can never name, and lift, any other harm
-        events: list[records.Harm | records.Lifted] = [
-            side_effect_of(blamed.train, key, blamed.id, name, value)
-        ]
+        events: list[records.Harm | records.Lifted] = []
+        if blamed is None:
+            events.append(records.Hold(key, f"{name} was graded {value:g} after a run", ""))
+        elif strength(blamed.train).train_fc:
+            events.append(side_effect_of(blamed.train, key, blamed.id, name, value))
+        else:
+            raise Refusal("a stimulus with no current cannot be barred")
         if amended:
             events.append(records.Lifted("the answer was amended", (key,)))
         if news := [each for each in events if ledger.subject.harms.lacks(each)]:
@@ -109,6 +114,8 @@ class HarmDesk:
             except StorageError as error:
                 self._gate.halt(str(error))
                 raise
+        if self._gate.arming and (holds := ledger.subject.harms.holds):
+            self._gate.disarm(uid, f"{subject} is held: {holds[0].why}")
 
     def _stop(self, uid: int) -> tuple[str, bool]:
         """It comes before anything that can be refused."""

@@ -78,7 +78,7 @@ class SideEffect(Entry, frozen=True):
 
 
 class Hold(Entry, frozen=True):
-    """An adverse event may be this subject's, and has no ceiling yet. It blocks arming."""
+    """Something may have harmed this subject, and has no ceiling yet. It blocks arming."""
 
     key: str
     why: str
@@ -88,7 +88,7 @@ class Hold(Entry, frozen=True):
 def how_to_release(subject: str) -> str:
     """Of a hold."""
     lift = f"stimloop lift {subject} --reason TEXT"
-    return f"run stimloop adverse {subject} if the event was theirs, or else {lift}"
+    return f"run stimloop adverse {subject} to set a ceiling, or if none is needed, {lift}"
 
 
 Harm = Adverse | SideEffect | Hold

@@ -1,6 +1,6 @@
 """One run of one of our strategies on a rating subject. Only the default is held to a rig's climb."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +24,18 @@ def problem(count: int, strategy: str = "default") -> Problem:
     return Problem({"current_ua": currents}, Response("rating", 0, 7), strategy=strategy)
 
 
-def climb(history: History) -> Envelope:
+def climb(history: History, *, each_electrode: bool = True) -> Envelope:
     most_ua = max(START_UA, history.settings.max(initial=0) + STEP_UA)
     total_ua = history.settings.sum(axis=1).max(initial=0) + TOTAL_STEP_UA
-    return Envelope((Limit(most_ua, product=("current_ua",)), Limit(total_ua, sum=("current_ua",))))
+    limits = [Limit(most_ua, product=("current_ua",)), Limit(total_ua, sum=("current_ua",))]
+    if each_electrode:
+        own_ua = (history.settings.max(axis=0, initial=START_UA) + STEP_UA).tolist()
+        limits += [
+            Limit(ua, product=(f"current_ua_{j}",))
+            for j, ua in enumerate(own_ua)
+            if ua < min(most_ua, TOP_UA)
+        ]
+    return Envelope(tuple(limits))
 
 
 def run(
@@ -37,6 +45,7 @@ def run(
     marks: Sequence[int],
     trials: list[Observation] | None = None,
     earlier: Sequence[History] = (),
+    climb: Callable[[History], Envelope] = climb,
 ) -> list[Mark]:
     """It stops early if the study says so. `trials` is filled in as it goes."""
     planner, trials, found = Planner(problem, seed), [] if trials is None else trials, []

@@ -115,6 +115,15 @@ def test_every_search_plans_within_each_electrodes_climb_and_a_bar(lab, strategy
     assert lab.command("status")["stimuli"] == len(lab.loop.journal.session.trials)
 
 
+def test_a_strong_grade_in_the_questionnaire_holds_the_subject_until_it_is_corrected(lab):
+    lab.begin(STUDY)
+    lab.until("awaiting")
+    lab.command("finish")
+    for intensity, harm in ((2, []), (3, ["Hold"]), (4, ["Hold"]), (1, [])):
+        lab.command("questionnaire", grades={"burning": [intensity, 1]}, rest_none=True)
+        assert [each["type"] for each in lab.rig.call("harm", subject=SUBJECT)["harm"]] == harm
+
+
 def test_a_restriction_given_with_start_holds_from_the_first_stimulus(lab):
     with pytest.raises(Refusal, match="electrode 9 is not in this study"):
         lab.begin(STUDY, electrodes=[9])

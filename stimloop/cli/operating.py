@@ -55,7 +55,11 @@ def questionnaire(args: Namespace) -> None:
     status = Client(args.dir).questionnaire(grades, args.rest_none, args.saw_nothing, args.note, args.session)
     lines = [f"Recorded for session {status['session']} ({status['subject']}): {status['reason']}."]
     if any(intensity >= 3 for intensity, _ in grades.values()):
-        lines.append(f"That is a strong side effect. To keep below it: stimloop adverse {status['subject']}")
+        name = status["subject"]
+        lines.append(f"That is a strong side effect, so {name} cannot be armed until it is reviewed.")
+        lines.append(
+            f"To keep below it: stimloop adverse {name}. Otherwise: stimloop lift {name} --reason TEXT"
+        )
     report(args, status, *lines)
 
 

@@ -108,6 +108,13 @@ def test_a_side_effect_is_not_written_during_a_train_and_halts_the_gate_if_it_ca
     assert not rig.call("status")["armed"]
 
 
+def test_a_side_effect_of_a_whole_run_disarms_and_holds(rig):
+    rig.arm()
+    rig.call("side_effect", subject=SUBJECT, key="k", name="burning", value=3, blamed=None)
+    with pytest.raises(Refusal, match="subject is held: burning was graded 3"):
+        rig.arm()
+
+
 def test_the_daemon_cannot_lift_an_adverse_event_by_naming_its_key(rig):
     give(rig, "a")
     rig.call("adverse", subject=SUBJECT)
