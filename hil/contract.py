@@ -13,14 +13,18 @@ import pytest
 from msgspec.structs import replace
 
 from stimloop.firmware_bridge.stimulus import Outcome, Sine, Stimulus, Train
+from stimloop.hil.devices import strobe
 from stimloop.hil.output import Off, On
 from stimloop.hil.trial_rig import TrialRig, until
 from stimloop.hil.waveform import render
 from stimloop.safety.dummy_load import NOBODY_CONNECTED
+from stimloop.service.clock import Clock
 from stimloop.service.errors import Refusal
 
 LONG_S = 2.0
 LATE_S = 1.5  # allowed on top of a declared time, for a busy machine
+SWEPT_S = 0.6  # the length of a stimulus that is stopped at each of its ticks
+FINE_US, SINE_STEPS = 25, 10  # between those stops, where a tick is shorter; and the stops in a sine's cycle
 
 
 def confirm_dummy_load(config: pytest.Config) -> None:
@@ -63,6 +67,44 @@ def assert_emitted(on: On, train: Stimulus, step_us: int) -> None:
         for phase, asked in zip(sorted(seen or []), sorted(wanted or []), strict=True):
             assert phase[:3] == pytest.approx(asked[:3], abs=2)
             assert 0.97 <= phase.current_na / asked.current_na <= 1
+
+
+def longest(rig: TrialRig) -> Stimulus:
+    return rig.train(min(LONG_S, rig.device.max_duration_us / 1e6), 20)
+
+
+def played_ns(edges: list[On | Off]) -> int:
+    return edges[-1].at_ns - edges[0].at_ns
+
+
+def sweep(rig: TrialRig) -> tuple[Stimulus, int, list[int]]:
+    """A quick stimulus, its period in µs, and how far into a period each stop is to land, in ns."""
+    train, device = rig.train(SWEPT_S, 20), rig.device
+    if isinstance(train, Sine):
+        cycle_us = 10**9 // train.frequency_millihz
+        return train, cycle_us, [(2 * k + 1) * cycle_us * 500 // SINE_STEPS for k in range(SINE_STEPS)]
+    millihz = device.playable_millihz(min(333_334, int(rig.limits.max_frequency_hz * 1000)))
+    count = min(int(min(SWEPT_S, device.max_duration_us / 1e6) * millihz / 1000) - 1, device.max_pulse_count)
+    gap_us = min(train.cathodic_us, int(rig.max_gap_us))
+    train = replace(train, frequency_millihz=millihz, pulse_count=count, gap_us=gap_us)
+    tick_ns = 10**9 // device.tick_hz if device.tick_hz else 1000 * device.time_step_us
+    step_ns = max(tick_ns, 1000 * FINE_US)
+    # In the middle of each tick, from the first phase's first to the one after the pulse.
+    return train, train.shortest_period_us, [*range(step_ns // 2, 1000 * train.pulse_us + step_ns, step_ns)]
+
+
+def stop_in_mid_train(rig: TrialRig, train: Stimulus) -> bool:
+    """Returns whether the stop was asked in time, which on a busy machine it may not be."""
+    clock, before = Clock(), len(rig.trains())
+    rig.claim()
+    rig.deliver(str(clock.live_ns()), train)
+    on: On = rig.hold(lambda: rig.trains()[before:])[0]
+    if isinstance(train, Sine):
+        rig.hold(lambda: clock.live_ns() > on.at_ns + 1000 * train.ramp_us)
+    asked_ns = clock.live_ns()
+    rig.gate("stop")
+    until(lambda: not rig.live() and isinstance(rig.edges()[-1], Off), LATE_S)
+    return asked_ns < on.at_ns + 1000 * train.duration_us * 0.8
 
 
 class DriverContract:
@@ -132,27 +174,48 @@ class DriverContract:
         assert rig.trains() == []
 
     def test_a_stop_cuts_a_train_and_none_of_it_comes_later(self, rig: TrialRig) -> None:
-        rig.deliver("a", rig.train(LONG_S, 20))
+        """A device that cannot cut a train safely may let it end, if that is within its declared stop."""
+        long, stop_ms = longest(rig), rig.gate("status")["worst_stop_ms"]
+        may_end = long.duration_us <= 1000 * stop_ms
+        rig.deliver("a", long)
         rig.hold(rig.trains if self.emulator else lambda: rig.gate("status")["playing"])
         rig.gate("stop")
-        assert rig.outcome("a") != Outcome.DELIVERED
-        until(lambda: not rig.live(), rig.gate("status")["worst_stop_ms"] / 1000 + LATE_S)
+        assert may_end or rig.outcome("a") != Outcome.DELIVERED
+        until(lambda: not rig.live(), stop_ms / 1000 + LATE_S)
+        stopped = list(rig.edges())
         rig.claim()
         train = rig.train(0.4, 10)
         assert rig.play("b", train) == Outcome.DELIVERED
         if self.emulator:
-            on, off, again, _ = rig.hold(lambda: len(edges := rig.edges()) >= 4 and edges)
-            assert off.at_ns - on.at_ns < 0.9 * on.duration_us * 1000
+            rig.hold(lambda: isinstance(rig.edges()[-1], Off))
+            again, _ = rig.edges()[len(stopped) :]
+            assert isinstance(again, On)
+            assert may_end or played_ns(stopped) < 0.9 * long.duration_us * 1000
             assert_emitted(again, train, rig.device.time_us(1))
 
+    def test_a_stop_at_every_tick_of_a_pulse_leaves_no_current_on(
+        self, emulated: None, cold: TrialRig
+    ) -> None:
+        """The monitor also finds a pulse that was cut, or a phase that was held until the stop was done."""
+        strobe.aim(cold.folder, 0, 10**6)
+        cold.bring_up()
+        train, period_us, landings_ns = sweep(cold)
+        for into_ns in landings_ns:
+            strobe.aim(cold.folder, into_ns, period_us)
+            until(lambda: stop_in_mid_train(cold, train))
+            assert cold.breaches() == [], f"after a stop {into_ns / 1000:g} µs into a period"
+
     def test_nothing_begins_after_a_confirmed_stop(self, emulated: None, rig: TrialRig) -> None:
-        rig.deliver("a", rig.train(LONG_S, 20))
+        rig.deliver("a", long := longest(rig))
         rig.gate("stop")
         until(lambda: not rig.live(), LATE_S)
         begun = rig.trains()
         time.sleep(0.5)
         assert (rig.trains(), rig.live()) == (begun, False)
-        assert not begun or rig.outcome("a") in (Outcome.CUT_SHORT, Outcome.UNKNOWN)
+        if begun and played_ns(rig.edges()) < long.duration_us * 1000:
+            assert rig.outcome("a") in (Outcome.CUT_SHORT, Outcome.UNKNOWN)
+        elif begun:
+            assert rig.outcome("a") != Outcome.NOT_DELIVERED
 
     def test_a_train_ends_by_itself_when_the_gate_dies(self, emulated: None, rig: TrialRig) -> None:
         stays_live = rig.gate("status")["stays_live"]

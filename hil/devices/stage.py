@@ -9,6 +9,7 @@ import signal
 import tty
 from pathlib import Path
 
+from stimloop.hil.devices.strobe import STROBE, Strobe
 from stimloop.hil.output import Off, On, OutputWriter
 from stimloop.hil.physiology import Physiology
 from stimloop.service.clock import Clock
@@ -23,6 +24,8 @@ class Stage:
         """With `unsafe`, the device begins as the worst earlier program could have left it."""
         folder.mkdir(parents=True, exist_ok=True)
         self._lock = Lock(folder / f"{PORT}.lock", f"an emulator is already running in {folder}")
+        if (folder / STROBE).exists():
+            clock = Strobe(folder)
         self.folder, self.clock, self.physiology, self.unsafe = folder.absolute(), clock, physiology, unsafe
         self._write = OutputWriter(folder / OUTPUT)
         self.signals, ring = os.pipe2(os.O_NONBLOCK)  # to select on; each byte read is a signal's number
@@ -31,6 +34,10 @@ class Stage:
             signal.signal(number, lambda *_: None)
         self._live = True
         self.set_live(False)
+
+    def path_with(self, stand_in: Path) -> str:
+        """The gate's PYTHONPATH, with a stand-in for a maker's module first."""
+        return os.pathsep.join(filter(None, [str(stand_in), os.environ.get("PYTHONPATH")]))
 
     def announce(self, device: dict[str, object], gate_env: dict[str, str] | None = None) -> None:
         """Say that it is ready, with the [device] table that reaches it and what the gate's process needs."""
@@ -41,6 +48,8 @@ class Stage:
 
     def emit(self, edge: On | Off) -> None:
         self._write(edge)
+        if isinstance(self.clock, Strobe):
+            self.clock.observe(edge)
         if self.physiology:
             self.physiology.observe(edge)
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from stimloop.hil.contract import DriverContract
+from stimloop.hil.trial_rig import TrialRig
 
 
 class TestSerialPulses(DriverContract):
@@ -26,6 +27,38 @@ class TestBenchDevice(DriverContract):
         if not bench_file:
             pytest.skip("needs a device on a bench: --rig FILE")
         cls.rig_file = bench_file
+
+
+LATCHING = """
+from stimloop.hil.devices import serial
+from stimloop.hil.output import Off, On
+from stimloop.hil.waveform import Phase, Waveform
+def run(stage):
+    emit, edges = stage.emit, []
+    def latching(edge):
+        emit(edge)
+        edges.append(edge)
+        if isinstance(edge, Off):
+            on = edges[-2]
+            into_us = (edge.at_ns - on.at_ns) // 1000 - on.waveform.periods_us[edge.periods - 1]
+            if {from_us} <= into_us < {from_us} + 25:
+                emit(On(edge.at_ns, Waveform([0], [Phase(1, 0, 1000, 20_000)]), 1000, 0))
+                emit(Off(edge.at_ns + 10**6, 1))
+    stage.emit = latching
+    serial.run(stage)
+"""
+
+
+@pytest.mark.parametrize("from_us", [0, 125, 275])
+def test_a_device_that_holds_its_current_after_a_stop_at_just_one_tick_fails(folder, monkeypatch, from_us):
+    (folder / "lab").mkdir()
+    (folder / "lab/latching.py").write_text(LATCHING.format(from_us=from_us))
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    with (
+        TrialRig(folder, DriverContract.rig_file, "lab.latching", "pulses") as rig,
+        pytest.raises(AssertionError, match=f"a stop {from_us + 12.5} µs into"),
+    ):
+        DriverContract().test_a_stop_at_every_tick_of_a_pulse_leaves_no_current_on(None, rig)
 
 
 def test_a_lab_adds_its_own_driver_and_runs_the_contract_on_it(tmp_path):
@@ -57,5 +90,5 @@ class TestMyBox(DriverContract):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     command = [sys.executable, "-m", "pytest", "-q", "-k", "comes_out_once or stop_cuts"]
-    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
     assert "2 passed" in subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout

@@ -20,10 +20,10 @@ def run(stage: Stage) -> None:
         card.play_for_ever(os.getpid())
     stage.set_live(card.live)
     scale = {"ma_per_volt": MA_PER_VOLT, "zero_error_mv": 2, "range_v": 5}
-    path = [str(Path(__file__).with_name("stand_in")), os.environ.get("PYTHONPATH", "")]
+    path = stage.path_with(Path(__file__).with_name("stand_in"))
     stage.announce(
         {"driver": "nidaqmx", "name": NAME, **scale, "hardware_cutoff": CUTOFF},
-        {"PYTHONPATH": os.pathsep.join(filter(None, path)), SOCKET_ENV: str(stage.folder / PORT)},
+        {"PYTHONPATH": path, SOCKET_ENV: str(stage.folder / PORT)},
     )
     try:
         while True:

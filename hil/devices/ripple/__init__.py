@@ -25,7 +25,10 @@ def run(stage: Stage, first_index: int = 0) -> None:
     stage.set_live(processor.live)
     stage.announce(
         {**TABLE, "step_index": first_index},
-        {"PYTHONPATH": str(Path(__file__).with_name("stand_in")), "STIMLOOP_RIPPLE_SOCKET": str(path)},
+        {
+            "PYTHONPATH": stage.path_with(Path(__file__).with_name("stand_in")),
+            "STIMLOOP_RIPPLE_SOCKET": str(path),
+        },
     )
     try:
         while True:

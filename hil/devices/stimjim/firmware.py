@@ -87,15 +87,21 @@ class Firmware:
         return min([*waiting, *(run.end_ns for run in self._runs.values())], default=None)
 
     def feed(self, data: bytes, now_ns: int) -> bytes:
+        if "\n" in self._typed and (free_ns := self._deaf_until_ns()) <= now_ns:
+            self._advance(max(self._now_ns, free_ns))  # a line that waited for a pulse is read as that ends
+            self._read_lines()
         self._advance(now_ns)
         self._typed += data.decode("latin-1")
-        while not self.crashed and self._deaf_until_ns() <= now_ns and "\n" in self._typed:
+        self._read_lines()
+        said, self._said = self._said, ""
+        return said.replace("\n", "\r\n").encode()
+
+    def _read_lines(self) -> None:
+        while not self.crashed and self._deaf_until_ns() <= self._now_ns and "\n" in self._typed:
             line, self._typed = self._typed.split("\n", 1)
             self.crashed = len(line) >= 999 or line[:1] == "D"  # each overruns a buffer
             if not self.crashed:
                 self._obey(line[:1], line[1:].removesuffix("\r"))
-        said, self._said = self._said, ""
-        return said.replace("\n", "\r\n").encode()
 
     def rising_edge(self, bnc: int) -> None:
         if bnc in self._triggers:
