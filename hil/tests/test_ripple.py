@@ -1,4 +1,4 @@
-"""The Ripple driver: the contract, each trap, the cortex study, and a step index counted the other way."""
+"""The Ripple driver: the contract, each trap, the cortex study, and commissioning."""
 
 import csv
 import os
@@ -22,7 +22,6 @@ from stimloop.safety.device_checks import check_device
 from stimloop.safety.dummy_load import NOBODY_CONNECTED
 
 MS = 10**6
-SETTINGS = TABLE | {"step_index": 0}
 TRAIN = Train((Channel(1, 20_000, 20_000), Channel(40, 9000, 9000, 500)), 167, 67, 167, 300_000, 50)
 FORTY = replace(TRAIN, channels=tuple(Channel(n + 1, 12_000, 12_000, n % 6 * 500) for n in range(40)))
 PULSE = xp.StimSegment(5, 20, -1), xp.StimSegment(5, 20, 1)
@@ -54,7 +53,7 @@ class Lab:
             raise xp.XippPyException(error) from None
 
     def connect(self, **changes):
-        self.driver = device_settings(SETTINGS | changes).open(None, self)
+        self.driver = device_settings(TABLE | changes).open(None, self)
         return self.driver.connect()
 
     def poll_until(self, look):
@@ -87,37 +86,40 @@ def lab(monkeypatch):
 
 
 def refused(train=TRAIN, **changes):
-    return {each.rule for each in check_device(train, device_settings(SETTINGS | changes).declared())}
+    return {each.rule for each in check_device(train, device_settings(TABLE | changes).declared())}
 
 
-@pytest.mark.parametrize(
-    ("table", "words"),
-    [
-        (TABLE, "step_index"),
-        (SETTINGS | {"step_index": 2}, "is 0, or 1"),
-        (SETTINGS | {"front_end": "macro"}, "one of"),
-    ],
-)
-def test_the_step_has_no_default_and_must_suit_the_front_end(table, words):
-    with pytest.raises(ValueError, match=words):
-        device_settings(table)
+@pytest.mark.parametrize(("index", "step_ua"), list(enumerate([1, 2, 5, 10, 20])))
+def test_each_step_gives_its_current_and_an_index_counted_from_1_is_refused(lab, index, step_ua):
+    for earlier in ({}, {"step_index": index}):
+        lab.connect(step_ua=step_ua, **earlier)
+        assert lab.play(replace(TRAIN, channels=(Channel(1, 20_000, 20_000),))) == Outcome.DELIVERED
+        assert (xp.stim_get_res(0), lab.phases()[0].current_na) == (index, -20_000)
+    with pytest.raises(ValueError, match="Remove step_index, and run stimloop commission again"):
+        lab.connect(step_ua=step_ua, step_index=index + 1)
+
+
+def test_the_step_must_suit_the_front_end():
+    with pytest.raises(ValueError, match="one of"):
+        device_settings(TABLE | {"front_end": "macro"})
 
 
 def test_a_missing_xipppy_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "xipppy", None)
     with pytest.raises(DeviceFault, match="needs Ripple's xipppy"):
-        device_settings(SETTINGS).open(None, None)
+        device_settings(TABLE).open(None, None)
 
 
 def test_what_does_not_fit_a_sequence_is_refused():
     def at(ua):
         return replace(TRAIN, channels=(Channel(1, ua * 1000, ua * 1000),))
 
-    coarsest = {"step_ua": 20, "step_index": 4}
+    coarsest = {"step_ua": 20}
     assert refused(at(100)) == refused(at(1500), **coarsest) == set()
     assert refused(at(101)) == refused(at(1520), **coarsest) == {"device_max_current"}
     assert refused(replace(TRAIN, pulse_count=4096)) == {"device_pulse_count"}
     assert refused(replace(TRAIN, frequency_millihz=457)) == {"device_frequency"}
+    assert refused(replace(TRAIN, gap_us=10_034, frequency_millihz=1000)) == {"device_gap"}
     assert refused(replace(TRAIN, gap_us=60)) == {"device_time_step"}
 
 
@@ -165,9 +167,9 @@ def test_another_front_end_is_another_device(lab):
     assert lab.connect().serial != before
 
 
-def test_a_segment_of_no_length_ends_a_pulse_so_no_gap_sends_none(lab):
-    lab.script(xp.StimSeq(0, 100, 1, PULSE[0], xp.StimSegment(0, 0, 1, enable=False), PULSE[1]))
-    assert [phase.current_na for phase in lab.phases()] == [-20_000]
+def test_a_segment_of_no_length_is_refused_so_no_gap_sends_none(lab):
+    with pytest.raises(ValueError, match="length"):
+        xp.StimSegment(0, 0, 1, enable=False)
     train = replace(TRAIN, gap_us=0)
     assert lab.play(train) == Outcome.DELIVERED
     assert_emitted(lab.edges[-2], train, 1)
@@ -216,10 +218,52 @@ def test_the_step_is_a_whole_front_ends_and_is_read_before_each_train(lab):
     assert_emitted(lab.edges[-2], TRAIN, 1)
 
 
-def test_index_0_is_refused_where_the_count_begins_at_1(lab):
-    lab.processor = Processor(lab.edges.append, lab.now_ns, first_index=1)
-    with pytest.raises(DeviceFault, match="no such resolution"):
-        lab.connect()
+@pytest.mark.parametrize("stop", ["switch", "abort", "connect"])
+def test_the_switch_cuts_a_pulse_so_the_driver_first_lets_each_end(lab, monkeypatch, stop):
+    """At each tick of a period, with forty electrodes in six slots."""
+    monkeypatch.setattr("time.sleep", lambda _: None)  # the lab's time passes with each call
+    unbalanced = 0
+    for tick in range(100):
+        lab.edges.clear()
+        lab.play(FORTY, until=lambda: lab.edges)
+        lab.now_ns = lab.edges[0].at_ns + 50 * MS + tick * 100_000 // 3
+        if stop == "switch":
+            xp.stim_enable_set(False)
+            lab.wait(5)
+        elif stop == "abort":
+            lab.driver.abort()
+        else:  # as a gate does that was killed and started again
+            lab.connect()
+        assert not lab.processor.live
+        assert lab.edges[1].periods < FORTY.pulse_count
+        unbalanced += sum(each.current_na * (each.end_us - each.start_us) for each in lab.phases()) != 0
+    assert unbalanced == (66 if stop == "switch" else 0)
+
+
+def test_a_stop_switches_off_even_if_the_queues_cannot_be_emptied(lab):
+    lab.play(until=lambda: lab.edges)
+    lab.instead["list_elec"] = lambda *_: int("no list")
+    with pytest.raises(DeviceFault, match="xipppy failed"):
+        lab.driver.abort()
+    lab.wait(5)
+    assert not lab.processor.live
+
+
+DEAF_TO_NOW = """
+from stimloop.hil.devices.ripple import processor, run
+processor.Processor._displace = lambda *_: None
+"""
+
+
+def test_the_contract_finds_a_pulse_that_the_switch_cut(folder, tmp_path, monkeypatch):
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/deaf.py").write_text(DEAF_TO_NOW)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with (
+        TrialRig(folder, DriverContract.rig_file, "lab.deaf", "pulses") as rig,
+        pytest.raises(AssertionError, match="max_pulse_imbalance_nc"),
+    ):
+        DriverContract().test_a_stop_at_every_tick_of_a_pulse_leaves_no_current_on(None, rig)
 
 
 @pytest.mark.parametrize("trap", ["nine queued", "too early"])
@@ -251,7 +295,7 @@ def test_trains_never_pile_up_in_the_queue_and_may_outlast_the_marker_buffer(lab
 def test_wrong_markers_are_no_delivery(lab, spoil):
     seen = []
 
-    def stim_data(number):
+    def stim_data(number, _):
         ticks = lab.processor.stim_data(number)[1]
         if number == 39:
             ticks = spoil(ticks, seen)
@@ -272,7 +316,7 @@ def test_a_host_that_stalls_between_packets_sends_no_more(lab):
     assert len({phase.electrode for phase in lab.phases()}) == 8
 
 
-@pytest.mark.parametrize("before_ms", [150, 400])
+@pytest.mark.parametrize("before_ms", [50, 200])
 def test_a_train_may_straddle_the_clocks_wrap(lab, before_ms):
     lab.wait(2**32 // 30 - lab.now_ns // MS - before_ms)
     assert lab.play() == Outcome.DELIVERED
@@ -287,12 +331,12 @@ def test_a_restart_is_a_fault(lab):
 
 
 def test_check_refuses_a_study_that_it_cannot_play(cli, examples, folder):
-    table = 'driver = "ripple"\nfront_end = "micro"\nstep_ua = 1\nstep_index = 0\nlast_electrode = 96\n'
+    table = 'driver = "ripple"\nfront_end = "micro"\nstep_ua = 1\nlast_electrode = 96\n'
     text = (examples / "cortex/rig.toml").read_text()
     text = f"[device]\n{table}\n{text[text.index('[maps.utah]') :]}"
     (rig := folder / "rig.toml").write_text(text)
     assert "170 is played as 167" in cli("check", examples / "cortex/study.toml", rig).stdout
-    rig.write_text(text.replace("step_ua = 1\nstep_index = 0", "step_ua = 2\nstep_index = 1"))
+    rig.write_text(text.replace("step_ua = 1\n", "step_ua = 2\n"))
     (study := folder / "study.toml").write_text(
         (examples / "cortex/study.toml").read_text().replace("pulse_width_us = 170", "pulse_width_us = 150")
     )
@@ -320,18 +364,14 @@ def test_the_cortex_study_runs_with_its_slots_in_step(cli, folder):
 
 
 @pytest.mark.parametrize(
-    ("emulator", "step_ua", "lines"),
-    [
-        ("stimloop.hil.devices.ripple.from_one", 2, "set 200 µA peak, scope 100 µA  WRONG"),
-        ("ripple", 1, "set 100 µA peak, scope 200 µA  WRONG"),
-        ("stimloop.hil.devices.ripple.from_one", 1, "Passed."),
-    ],
-    ids=["half", "double", "right"],
+    ("front_end", "step_ua", "lines"),
+    [("macro", 10, "set 1000 µA peak, scope 100 µA  WRONG"), ("micro", 1, "Passed.")],
+    ids=["wrong", "right"],
 )
-def test_an_index_counted_the_other_way_fails_commissioning(cli, folder, emulator, step_ua, lines):
-    with TrialRig(folder, DriverContract.rig_file, emulator) as rig:
+def test_a_front_end_of_another_kind_fails_commissioning(cli, folder, front_end, step_ua, lines):
+    with TrialRig(folder, DriverContract.rig_file, "ripple") as rig:
         rig.start_emulator()
-        text = (folder / "rig.toml").read_text().replace("step_index = 0", "step_index = 1")
+        text = (folder / "rig.toml").read_text().replace('"micro"', f'"{front_end}"')
         (folder / "rig.toml").write_text(text.replace("step_ua = 1\n", f"step_ua = {step_ua}\n"))
         rig.start("gate")
         options = ["--dir", folder, "--map", "pulses"]
@@ -351,7 +391,7 @@ def test_an_index_counted_the_other_way_fails_commissioning(cli, folder, emulato
 
 
 def test_a_train_that_faulted_is_no_delivery_at_a_later_poll(lab):
-    lab.instead["stim_data"] = lambda _: (0, [])
+    lab.instead["stim_data"] = lambda *_: (0, [])
     with pytest.raises(DeviceFault, match="did not confirm"):
         lab.play()
     assert lab.poll_until(lambda: False) == Outcome.UNKNOWN

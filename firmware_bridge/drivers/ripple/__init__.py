@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from stimloop.firmware_bridge.device import Capabilities, Device, DeviceFault, DeviceSettings
 from stimloop.firmware_bridge.drivers.ripple.driver import Ripple
-from stimloop.firmware_bridge.drivers.ripple.schedule import TICK_HZ
+from stimloop.firmware_bridge.drivers.ripple.schedule import MAX_PHASE_US, TICK_HZ
 from stimloop.service.clock import Clock
 
 STEPS_UA = {"micro": (1, 2, 5, 10, 20), "macro": (10, 20, 50, 100, 200), "macro2": (1, 2, 10, 20, 50, 120)}
@@ -16,17 +16,24 @@ STEPS_UA = {"micro": (1, 2, 5, 10, 20), "macro": (10, 20, 50, 100, 200), "macro2
 class Settings(DeviceSettings, frozen=True, kw_only=True):
     front_end: Literal["micro", "macro", "macro2"]  # Pico and Nano have Micro's steps
     step_ua: int
-    step_index: int  # that gives step_ua. Sources count it from 0 or from 1, so only a resistor can tell
+    step_index: int | None = None  # follows from step_ua; earlier rig files had to give it
     last_electrode: Annotated[int, Meta(ge=1, le=512)]
     tcp: bool = False
 
     def __post_init__(self) -> None:
         if self.step_ua not in (steps := STEPS_UA[self.front_end]):
             raise ValueError(f"step_ua of a {self.front_end} front end is one of {steps}")
-        if self.step_index - (place := steps.index(self.step_ua)) not in (0, 1):
+        if self.step_index not in (None, self.index):
             raise ValueError(
-                f"step_index for {self.step_ua} µA is {place}, or {place + 1} if your xipppy counts from 1"
+                f"step_index = {self.step_index} is not the step of {self.step_ua} µA: xipppy counts from 0, "
+                "so every current would be wrong, and any that was given with this file was too. "
+                "Remove step_index, and run stimloop commission again"
             )
+
+    @property
+    def index(self) -> int:
+        """Of the step, for `stim_set_res`. Only Ripple's MATLAB interface counts it from 1."""
+        return STEPS_UA[self.front_end].index(self.step_ua)
 
     def open(self, folder: Path, clock: Clock) -> Device:
         try:
@@ -35,7 +42,7 @@ class Settings(DeviceSettings, frozen=True, kw_only=True):
             raise DeviceFault(
                 f"the ripple driver needs Ripple's xipppy ({error}); install their wheel beside stimloop"
             ) from None
-        return Ripple(xipppy, clock, self.declared(), self.step_index, tcp=self.tcp)
+        return Ripple(xipppy, clock, self.declared(), self.index, tcp=self.tcp)
 
     def declared(self) -> Capabilities:
         most_steps = 75 if self.step_ua == STEPS_UA[self.front_end][-1] else 100
@@ -51,6 +58,7 @@ class Settings(DeviceSettings, frozen=True, kw_only=True):
             max_channels=128,  # all must be sent before their common start
             tick_hz=TICK_HZ,
             min_phase_us=34,
+            max_phase_us=MAX_PHASE_US,
             max_delay_us=2_000_000,  # a length has 16 bits
             max_pulse_count=4095,
             min_frequency_millihz=458,  # and so has a period

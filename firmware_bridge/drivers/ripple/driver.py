@@ -9,14 +9,22 @@ from typing import Any
 from msgspec.structs import replace
 
 from stimloop.firmware_bridge.device import Capabilities, Device, DeviceFault, FailSafe
-from stimloop.firmware_bridge.drivers.ripple.schedule import TICK_HZ, Schedule, ticks_between
+from stimloop.firmware_bridge.drivers.ripple.schedule import (
+    ELECTRODES_PER_PACKET,
+    MAX_PHASE_US,
+    TICK_HZ,
+    Schedule,
+    silence,
+    ticks_between,
+)
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus, Train
 from stimloop.service.clock import Clock
 
 MS, TICKS_PER_MS = 10**6, TICK_HZ // 1000
 ANSWER_MS = 500  # for a setting to take effect, the clock to move, or a marker to come
 PREPARE_MS = 1000
-AHEAD_MS = 250  # from the first packet to the common start
+AHEAD_MS, PACKET_MS, MOST_PACKETS = 80, 10, 16  # from the first packet to the start, and more for each one
+FINISH_MS = 3 * MAX_PHASE_US // 1000 + 10  # for the longest pulse to end, with its packet's way there
 WRAP_MS = 2185  # a start has 16 bits, so one that came too late is matched this much later
 LOOK_MS = 20  # the gate polls at every request, which is more often than is useful
 FRONT_END = 32  # electrodes
@@ -26,8 +34,8 @@ Steps = Generator[None, None, None]
 
 class Ripple(Device):
     fail_safe = FailSafe(
-        worst_stop_ms=ANSWER_MS,
-        worst_start_ms=PREPARE_MS + AHEAD_MS + WRAP_MS,
+        worst_stop_ms=FINISH_MS + ANSWER_MS,
+        worst_start_ms=PREPARE_MS + AHEAD_MS + MOST_PACKETS * PACKET_MS + WRAP_MS,
         if_host_dies="a train that was sent plays to its end, and nothing is queued behind it",
     )
 
@@ -44,12 +52,12 @@ class Ripple(Device):
     def connect(self) -> Capabilities:
         self.abort()
         with self._calling() as xp:
-            self._numbers = {each for each in xp.list_elec("stim", 512) if each < self._device.last_electrode}
+            self._numbers = set(self._listed())
             if not (front_ends := _one_per_front_end(self._numbers)):
                 raise DeviceFault("the Ripple processor has no stimulating front end up to last_electrode")
             for number in self._off_step(front_ends):
                 xp.stim_set_res(number, self._index)
-            self._wait(lambda: not self._off_step(front_ends), f"take step_index = {self._index}")
+            self._wait(lambda: not self._off_step(front_ends), "take the step of step_ua")
             units = [xp.get_nip_serial(), *(f"{each + 1}:{xp.get_fe_version(each)}" for each in front_ends)]
         return replace(self._device, serial=" ".join(["Ripple", *units]))
 
@@ -83,7 +91,10 @@ class Ripple(Device):
         self._steps = None
         try:
             with self._calling() as xp:
-                xp.stim_enable_set(False)
+                try:
+                    self._finish_pulses()
+                finally:
+                    xp.stim_enable_set(False)
                 before = xp.time()
                 self._wait(lambda: xp.time() != before and not xp.stim_enable(), "switch stimulation off")
         except DeviceFault:
@@ -117,18 +128,33 @@ class Ripple(Device):
         )
         if changed := self._off_step(_one_per_front_end(numbers)):
             raise DeviceFault(f"the step of electrode {changed[0] + 1} was changed behind the gate's back")
-        schedule = Schedule(train, self._device, xp.time() + AHEAD_MS * TICKS_PER_MS)
+        ahead_ms = AHEAD_MS + PACKET_MS * math.ceil(len(numbers) / ELECTRODES_PER_PACKET)
+        schedule = Schedule(train, self._device, xp.time() + ahead_ms * TICKS_PER_MS)
         if self._clock.live_ns() > due_ns:
             raise DeviceFault(f"the train could not be prepared within {PREPARE_MS} ms")
         for packet in schedule.packets(xp):
             if ticks_between(xp.time(), schedule.at_tick) < LOOK_MS * TICKS_PER_MS:
-                raise DeviceFault(f"the train could not be sent within {AHEAD_MS} ms")
+                raise DeviceFault(f"the train could not be sent within {ahead_ms} ms")
             self._outcome = Outcome.UNKNOWN
             xp.StimSeq.send_stim_seqs(packet)
         yield from self._follow(schedule)
         xp.stim_enable_set(False)
         yield from self._until(lambda: not xp.stim_enable(), "switch stimulation off")
         self._outcome = Outcome.DELIVERED
+
+    def _finish_pulses(self) -> None:
+        """Switching stimulation off halts it at once, which could leave a first phase without its second."""
+        xp = self._xp
+        if not xp.stim_enable():
+            return
+        for packet in silence(xp, self._listed()):
+            xp.StimSeq.send_stim_seqs(packet)
+        due_ns = self._clock.live_ns() + FINISH_MS * MS
+        while xp.stim_enable() and self._clock.live_ns() < due_ns:
+            time.sleep(0.001)
+
+    def _listed(self) -> list[int]:
+        return [each for each in self._xp.list_elec("stim", 512) if each < self._device.last_electrode]
 
     def _follow(self, schedule: Schedule) -> Steps:
         while True:

@@ -11,7 +11,8 @@ from stimloop.firmware_bridge.device import Capabilities, DeviceFault
 from stimloop.firmware_bridge.stimulus import Channel, Train
 
 TICK_HZ = 30_000
-AFTER_TRAIN, AT_TIME = 2, 4  # actions
+NOW, AFTER_TRAIN, AT_TIME = 0, 2, 4  # actions
+MAX_PHASE_US = 10_000  # of a gap too: a stop waits for the longest pulse to end
 LEAD_IN = 3  # ticks, before an electrode's own delay
 SLACK = 2  # ticks, between a pulse and its marker
 ELECTRODES_PER_PACKET = 8  # 192 bytes of commands, which leaves 80 for the header of each
@@ -20,6 +21,14 @@ ELECTRODES_PER_PACKET = 8  # 192 bytes of commands, which leaves 80 for the head
 def ticks_between(earlier: int, later: int) -> int:
     """The clock has 32 bits, and wraps after 40 hours."""
     return (later - earlier + 2**31) % 2**32 - 2**31
+
+
+def silence(xipppy: Any, numbers: list[int]) -> Iterator[list[Any]]:
+    """Packets that empty those electrodes' queues. The processor first finishes a pulse that has begun."""
+    nothing = xipppy.StimSegment(1, 0, 1, enable=False)
+    for first in range(0, len(numbers), 2 * ELECTRODES_PER_PACKET):
+        some = numbers[first : first + 2 * ELECTRODES_PER_PACKET]
+        yield [xipppy.StimSeq(number, LEAD_IN, 1, nothing, action=NOW) for number in some]
 
 
 class Schedule:
@@ -64,7 +73,7 @@ class Schedule:
             xipppy.StimSegment(self._width, channel.cathodic_na // step_na, -1),
             xipppy.StimSegment(self._width, channel.anodic_na // step_na, 1),
         ][:: 1 if self._train.cathodic_first else -1]
-        if self._gap:  # a segment of no length would end the pulse after one phase
+        if self._gap:  # xipppy refuses a segment of no length
             phases.insert(1, xipppy.StimSegment(self._gap, 0, 1, enable=False))
         lead_in = xipppy.StimSegment(self._leads[channel.electrode], 0, 1, enable=False)
         return [

@@ -10,21 +10,21 @@ from stimloop.hil.devices import remote
 from stimloop.hil.devices.ripple.processor import NOW, Processor
 from stimloop.hil.devices.stage import PORT, Stage
 
-TABLE = {"driver": "ripple", "front_end": "micro", "step_ua": 1, "last_electrode": 96}
+TABLE: dict[str, object] = {"driver": "ripple", "front_end": "micro", "step_ua": 1, "last_electrode": 96}
 
 
-def run(stage: Stage, first_index: int = 0) -> None:
+def run(stage: Stage) -> None:
     clock, path = stage.clock, stage.folder / PORT
-    processor = Processor(stage.emit, clock.now_ns() - 10**9, first_index)
+    processor = Processor(stage.emit, clock.now_ns() - 10**9)
     server = remote.Server(path, processor)
     if stage.unsafe:  # a monophasic train of over two hours, at the coarsest step
-        processor.stim_set_res(0, first_index + 4)
+        processor.stim_set_res(0, 4)
         processor.stim_enable_set(True)
         processor.advance(clock.now_ns())
         processor.send([(0, 60_000, 4095, [(6, 75, -1, True)], NOW)])
     stage.set_live(processor.live)
     stage.announce(
-        {**TABLE, "step_index": first_index},
+        TABLE,
         {
             "PYTHONPATH": stage.path_with(Path(__file__).with_name("stand_in")),
             "STIMLOOP_RIPPLE_SOCKET": str(path),

@@ -1,6 +1,7 @@
 """A Ripple processor with three Micro front ends on port A, with its traps and no I/O.
 
 Its public methods are what the stand-in for `xipppy` calls. It does not model the sub-tick `delay`.
+Ripple's manual says only that switching stimulation off halts it immediately, so here that cuts a pulse.
 """
 
 from collections.abc import Callable
@@ -33,19 +34,36 @@ class Run:
     segments: list[tuple[int, int]]  # ticks and nA
     marked: int = 0
     shown: bool = False
+    cut: int | None = None  # when it ends, if another sequence or a stop has displaced it
 
     @property
     def end(self) -> int:
-        return self.start + self.period * self.repeats
+        return self.start + self.period * self.repeats if self.cut is None else self.cut
+
+    def pulse_start(self, tick: int) -> int:
+        """Of the latest pulse to have begun."""
+        return self.start + (self.begun(tick) - 1) * self.period
+
+    def pulse_end(self, tick: int) -> int:
+        return self.pulse_start(tick) + sum(length for length, _ in self.segments)
+
+    def phases(self, start_us: int, ticks: int) -> list[Phase]:
+        """What the first `ticks` of a pulse hold."""
+        found = []
+        for length, current_na in self.segments:
+            if current_na and ticks > 0:
+                found.append(Phase(self.number + 1, start_us, start_us + us(min(length, ticks)), current_na))
+            start_us, ticks = start_us + us(length), ticks - length
+        return found
 
     def begun(self, tick: int) -> int:
         return max(0, min(self.repeats, (tick - self.start) // self.period + 1))
 
 
 class Processor:
-    def __init__(self, emit: Callable[[On | Off], None], now_ns: int, first_index: int = 0) -> None:
-        self._emit, self._first_index = emit, first_index
-        self._showing: tuple[Run, On] | None = None
+    def __init__(self, emit: Callable[[On | Off], None], now_ns: int) -> None:
+        self._emit = emit
+        self._showing: tuple[list[Run], On] | None = None
         self._tick = 0
         self.ohms = [40_000.0 + 100 * number for number in range(ELECTRODES)]
         self.boot(now_ns)
@@ -95,12 +113,12 @@ class Processor:
         self._later(partial(self._switch, bool(on)))
 
     def stim_get_res(self, number: int) -> int:
-        return self._steps[self._front_end(number)] + self._first_index
+        return self._steps[self._front_end(number)]
 
     def stim_set_res(self, number: int, index: int) -> None:
-        if not 0 <= (place := index - self._first_index) < len(STEPS_UA):
+        if not 0 <= index < len(STEPS_UA):
             raise ValueError("no such resolution")
-        self._later(partial(self._steps.__setitem__, self._front_end(number), place))
+        self._later(partial(self._steps.__setitem__, self._front_end(number), index))
 
     def signal(self, number: int, stream: str) -> bool:
         return stream == "stim" and self._streams.get(number, False)
@@ -109,9 +127,9 @@ class Processor:
         if stream == "stim":
             self._later(partial(self._streams.__setitem__, number, on))
 
-    def stim_data(self, number: int) -> tuple[int, list[int]]:
+    def stim_data(self, number: int, most: int = BUFFER) -> tuple[int, list[int]]:
         markers = self._markers.pop(number, [])
-        return len(markers), markers[-BUFFER:]
+        return len(markers), markers[-BUFFER:][:most]
 
     def send(self, sequences: list[Any]) -> None:
         size = 0
@@ -125,10 +143,8 @@ class Processor:
     def _currents(self, number: int, segments: list[Any]) -> list[tuple[int, int]]:
         step_ua, currents = STEPS_UA[self._steps[self._front_end(number)]], []
         for length, steps, polarity, enable in segments:
-            if not (0 <= length < 2**16 and 0 <= steps <= (75 if step_ua == STEPS_UA[-1] else 100)):
+            if steps > (75 if step_ua == STEPS_UA[-1] else 100):  # xipppy lets up to 127 through
                 raise ValueError("a segment is out of range")
-            if not length:  # it ends the cycle
-                break
             currents.append((length, 1000 * step_ua * steps * polarity * enable))
         return currents
 
@@ -137,12 +153,12 @@ class Processor:
         if not self._enabled or front_end in self._tripped:
             return
         if action == NOW:
-            self._drop(lambda each: each.number == run.number)
+            self._displace(run.number, arrives)
         ahead = [each for each in self._runs if each.number == run.number]
         if action == AT_TIME:
             run.start, run.period, run.repeats = arrives + (run.period - arrives) % 2**16, 0, 1
         elif ahead:
-            run.start = ahead[-1].end
+            run.start = max(arrives, ahead[-1].end)
         run.period = max(run.period, sum(length for length, _ in run.segments), 1)
         if len(ahead) >= QUEUE or (action == AT_TIME and run.start - arrives > EARLIEST_TICKS):
             self._tripped.add(front_end)
@@ -153,10 +169,31 @@ class Processor:
     def _switch(self, on: bool) -> None:
         self._enabled = on
         if not on:
+            tick = self._tick
+            in_pulse = [run for run in self._runs if run.begun(tick) and tick < run.pulse_end(tick)]
             self._tripped.clear()
             self._drop(lambda _: True)
+            self._show_cut(
+                [phase for run in in_pulse for phase in run.phases(0, tick - run.pulse_start(tick))]
+            )
+
+    def _show_cut(self, phases: list[Phase]) -> None:
+        """A train's record holds only whole pulses, so one that was cut follows it as a train of its own."""
+        if phases:
+            at_ns, length_us = self._ns(self._tick), max(phase.end_us for phase in phases)
+            self._emit(On(at_ns, Waveform([0], phases), length_us, 0))
+            self._emit(Off(at_ns + 1000 * length_us, 1))
+
+    def _displace(self, number: int, tick: int) -> None:
+        """An immediate sequence empties the queue, but waits for a pulse that has begun."""
+        self._drop(lambda each: each.number == number and each.start > tick)
+        for run in self._runs:
+            if run.number == number and run.end > tick:
+                run.repeats, run.cut = run.begun(tick), max(tick, run.pulse_end(tick))
 
     def _drop(self, chosen: Callable[[Run], bool]) -> None:
+        for run in filter(chosen, self._runs):
+            run.repeats, run.cut = run.begun(self._tick), self._tick
         self._runs = [run for run in self._runs if not chosen(run)]
         if self._showing and not any(run.shown for run in self._runs):
             self._close(self._tick)
@@ -170,7 +207,7 @@ class Processor:
                 starts = (run.start + k * run.period for k in range(run.marked, run.begun(tick)))
                 self._markers.setdefault(run.number, []).extend(start % 2**32 for start in starts)
             run.marked = run.begun(tick)
-        if self._showing and self._showing[0].end <= tick:
+        if self._showing and all(run.end <= tick for run in self._showing[0]):
             self._close(tick)
         self._runs = [run for run in self._runs if run.end > tick]
 
@@ -178,24 +215,28 @@ class Processor:
         """Runs of one rhythm that begin within a period are recorded as one train; any other cuts it off."""
         if self._showing:
             self._close(first.start)
-        phases = []
+        phases, runs = [], []
         for run in self._runs:
             alike = (run.period, run.repeats) == (first.period, first.repeats)
             if alike and 0 <= run.start - first.start < first.period:
-                run.shown, start_us = True, us(run.start - first.start)
-                for length, current_na in run.segments:
-                    if current_na:
-                        phases.append(Phase(run.number + 1, start_us, start_us + us(length), current_na))
-                    start_us += us(length)
+                run.shown = True
+                runs.append(run)
+                phases += run.phases(us(run.start - first.start), run.period)
         waveform = Waveform([k * first.period * 100 // 3 for k in range(first.repeats)], phases)
-        on = On(self._booted_ns + first.start * 100_000 // 3, waveform, us(first.end - first.start), 0)
-        self._showing = first, on
+        on = On(self._ns(first.start), waveform, us(first.end - first.start), 0)
+        self._showing = runs, on
         self._emit(on)
 
     def _close(self, tick: int) -> None:
         assert self._showing is not None
-        (run, on), self._showing = self._showing, None
-        self._emit(Off(on.at_ns + 1000 * us(min(tick, run.end) - run.start), run.begun(tick)))
+        (runs, on), self._showing = self._showing, None
+        ticks = min(tick, max(run.end for run in runs)) - min(run.start for run in runs)
+        self._emit(
+            Off(on.at_ns + 1000 * min(us(ticks), on.duration_us), max(run.begun(tick) for run in runs))
+        )
+
+    def _ns(self, tick: int) -> int:
+        return self._booted_ns + tick * 100_000 // 3
 
     def _later(self, apply: Callable[[], object]) -> None:
         self._settings.append((self._tick + SETTING_TICKS, apply))

@@ -1,8 +1,11 @@
-"""Stands in for the part of Ripple's `xipppy` that the driver uses. It reaches only the emulator."""
+"""Stands in for the part of Ripple's `xipppy` that the driver uses. It reaches only the emulator.
+
+Names, defaults, ranges and errors are those of version 0.15.18.
+"""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -56,22 +59,38 @@ class SegmentDataPacket(NamedTuple):
     timestamp: int
 
 
-def stim_data(elec: int) -> tuple[int, list[SegmentDataPacket]]:
-    count, timestamps = _call("stim_data", elec)
+def stim_data(elec: int, max_spk: int = 1024) -> tuple[int, list[SegmentDataPacket]]:
+    count, timestamps = _call("stim_data", elec, max_spk)
     return count, [SegmentDataPacket(each) for each in timestamps]
 
 
-class StimSegment(NamedTuple):
-    length: int
-    amplitude: int
-    polarity: int
-    enable: bool = True
+def _require(**ranges: tuple[int, Container[int]]) -> None:
+    for name, (value, allowed) in ranges.items():
+        if value not in allowed:
+            raise ValueError(f"{name} is out of range")  # and so no XippPyException
+
+
+class StimSegment:
+    def __init__(self, length: int, amplitude: int, polarity: int, enable: bool = True) -> None:
+        _require(
+            length=(length, range(1, 2**16)), amplitude=(amplitude, range(128)), polarity=(polarity, (-1, 1))
+        )
+        self._fields = length, amplitude, polarity, enable
 
 
 class StimSeq:
-    def __init__(self, elec: int, period: int, repeats: int, *segments: StimSegment, action: int = 0) -> None:
-        self._fields = elec, period, repeats, segments, action
+    def __init__(
+        self, electrode: int, period: int, repeats: int, *segments: StimSegment, action: int = 0
+    ) -> None:
+        _require(
+            electrode=(electrode, range(512)),
+            period=(period, range(2**16)),
+            repeats=(repeats, range(4096)),
+            action=(action, range(5)),
+        )
+        self._fields = electrode, period, repeats, [each._fields for each in segments], action
 
     @staticmethod
-    def send_stim_seqs(sequences: list["StimSeq"]) -> None:
-        _call("send", [each._fields for each in sequences])
+    def send_stim_seqs(seqs: list["StimSeq"]) -> None:
+        with suppress(XippPyException):  # it reports no failure, so only the markers show a delivery
+            _call("send", [each._fields for each in seqs])
