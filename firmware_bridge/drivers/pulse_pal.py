@@ -16,13 +16,18 @@ from stimloop.service.clock import Clock
 
 FIRMWARE, TICK_US, CUSTOM_TRAINS = 21, 50, 2
 ZERO_V, CODE = 32768, 16  # the DAC takes the top 12 of 16 bits
-STOP_MS = 1000  # enough to finish an upload first, during which nothing plays
+STOP_MS = 1000  # enough for it to read an upload first, during which nothing plays
+STUCK_MS = 500  # a device that takes no byte of a message for this long has hung
 WATCH_MS, CLICK_MS = 200, 900  # a joystick click aborts a block, and then keeps the device silent for 1 s
 
 MENU, ACK, HELLO_REPLY = 213, b"\x01", struct.pack("<BI", 75, FIRMWARE)
 HELLO, ABORT = bytes([MENU, 72]), bytes([MENU, 80])
 # Another build also calls itself 21, but orders the fields of ops 73 and 82 otherwise. Only it answers this.
 OTHER_BUILD = bytes([MENU, 92])
+IF_HUNG = (
+    "If its joystick does nothing, it has hung: take the subject out of circuit, and only then turn its "
+    "power off and on, since it can start with 5 V pulses linked to trigger input 1"
+)
 
 
 def program(trains: int, sample_ticks: int) -> bytes:
@@ -65,16 +70,16 @@ class PulsePal(RemoteDriver):
     fail_safe = FailSafe(
         STOP_MS,
         START_MS + CLICK_MS,
-        "a block ends by itself at 0 V, but the joystick can replay it; and an upload that was cut off locks "
-        "the Pulse Pal until a click, which loads 5 V pulses linked to trigger input 1",
+        "a block ends by itself at 0 V, but the joystick can replay it; and an upload that was cut off hangs "
+        "the Pulse Pal until a power cycle, which can load 5 V pulses linked to trigger input 1",
         stays_live=True,
     )
 
     def __init__(self, settings: Settings, port: Path, link: SerialTransport, clock: Clock) -> None:
         super().__init__(settings, clock)
         self._port, self._link, self._sample_ticks = port, link, settings.sample_us // TICK_US
-        self._unsent, self._heard = b"", b""
-        self._identified = False
+        self._heard = b""
+        self._identified = self._asking = False
 
     def connect(self) -> Capabilities:
         self._identified = False
@@ -82,12 +87,14 @@ class PulsePal(RemoteDriver):
         serial = f"Pulse Pal {serial_number(self._port) or f'at {self._port.name}'}, firmware {FIRMWARE}"
         return replace(self._scales.declared(), serial=serial)
 
+    def wake_on(self) -> list[int]:
+        return self._link.wake_on() if self._asking and self._block else super().wake_on()
+
     def _load(self, outputs: list[list[int]]) -> Iterator[None]:
         self._link.read(0)
         uploads = [upload(train, codes, self._sample_ticks) for train, codes in enumerate(outputs, 1)]
         for message in [*uploads, program(len(outputs), self._sample_ticks)]:
-            # A message that stalled is acknowledged too, with -10 V for what was missing. The device then
-            # locks for longer than START_MS, so only the answer to a handshake shows that all is well.
+            # A message that was misread is acknowledged too; the handshake shows that it ended in step.
             yield from self._ask(message + HELLO, ACK + HELLO_REPLY, self._start_by_ns)
 
     def _run(self, duration_us: int) -> Iterator[None]:
@@ -114,7 +121,7 @@ class PulsePal(RemoteDriver):
                 self._identified = True
             self._wait(self._ask(SILENCE, SILENCE_REPLY, by_ns, after_others=True))
         except DeviceFault:
-            self._identified, self._unsent = False, b""
+            self._identified = False
             raise
 
     def _wait(self, asking: Iterator[None]) -> None:
@@ -122,22 +129,37 @@ class PulsePal(RemoteDriver):
             self._heard += self._link.read(0.002)
 
     def _ask(self, message: bytes, reply: bytes, by_ns: int, *, after_others: bool = False) -> Iterator[None]:
-        """A message that was begun is finished first: the device would take the next for the rest of it."""
-        self._unsent, self._heard = self._unsent + message, b""
+        self._heard, self._asking = b"", True
+        self._send(message)
         while True:
-            if self._unsent:
-                self._unsent = self._unsent[self._link.write_some(self._unsent) :]
             self._heard += self._link.read(0)
             if self._clock.live_ns() > by_ns:
                 raise DeviceFault(
-                    "the Pulse Pal did not answer in time, as after a click of its joystick. If it shows "
-                    "COMM. FAILURE, take the subject out of circuit before clicking: that loads 5 V pulses"
+                    f"the Pulse Pal did not answer in time, as after a click of its joystick. {IF_HUNG}"
                 )
             if not after_others and not reply.startswith(self._heard):
                 raise DeviceFault(
                     f"expected {reply.hex(' ')} from a Pulse Pal 2 with the firmware {FIRMWARE} of "
                     f"docs/devices/pulse_pal.md, but heard {self._heard[:12].hex(' ')}"
                 )
-            if self._heard.endswith(reply) and not self._unsent:
+            if self._heard.endswith(reply):
+                self._asking = False
                 return
             yield
+
+    def _send(self, message: bytes) -> None:
+        """Whole, with nothing else done meanwhile: if the device runs out of bytes in mid-message, it hangs.
+
+        Its firmware waits for the next byte inside a timer interrupt, which holds off USB and its timeout.
+        """
+        taken_ns = self._clock.live_ns()
+        while True:
+            now_ns, taken = self._clock.live_ns(), self._link.write_some(message)
+            if not (message := message[taken:]):
+                return
+            if taken:
+                taken_ns = self._clock.live_ns()
+            elif now_ns > taken_ns + STUCK_MS * MS:
+                raise DeviceFault(f"the Pulse Pal took only part of a message. {IF_HUNG}")
+            else:  # the port is full, so the device has plenty to read meanwhile
+                self._heard += self._link.read(0.001)

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import os
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
@@ -15,6 +16,7 @@ MS = 10**6
 START_MS = 2000  # a block that is not under way by then is never started
 SAMPLES_PER_CYCLE = 10  # at least
 CODES_PER_STEP = 4  # at least, or the weakest sine would be nearly square
+ALWAYS_READABLE = os.eventfd(1)
 
 Scale = Annotated[float, Meta(ge=0.001, le=100)]
 
@@ -127,6 +129,11 @@ class RemoteDriver(Device):
         self._block = None
         self._silence()
         return self._outcome
+
+    def wake_on(self) -> list[int]:
+        """Until the block starts, each step is due as soon as the gate has heard any waiting stop."""
+        loading = self._block is not None and self._outcome == Outcome.NOT_DELIVERED
+        return [ALWAYS_READABLE] if loading else []
 
     def impedance_ohm(self, electrode: int) -> int:
         raise DeviceFault("a remote input measures no impedance; type the stimulator's own reading")

@@ -19,6 +19,9 @@ from stimloop.hil.output import Off, On
 MA_PER_VOLT = (0.2, 0.2)  # 2 mA/V behind a 10:1 divider
 S, TICK_NS, ZERO, MOST_POINTS = 10**9, 50_000, 32768, 5000
 OUTPUTS = (1, 2, 3, 4)
+# How long the bytes of a message may pause. A device has only what its buffers and the host's hold. A
+# pseudo-terminal holds far less than a USB port, so on one the scheduler's pauses are forgiven.
+SLACK_NS, PTY_SLACK_NS = 5 * 10**6, S
 BIPHASIC, LEVEL_1, LEVEL_2, WIDTH_1, GAP, WIDTH_2, INTERVAL = range(1, 8)
 LENGTH, DELAY, LINK_1, LINK_2, CUSTOM, TARGET, LOOP, REST = range(10, 18)
 FACTORY = dict.fromkeys(range(1, 18), 0) | {LEVEL_1: 49152, LEVEL_2: 16384, REST: ZERO, LINK_1: 1}
@@ -64,8 +67,8 @@ class Run:
 class Box:
     """It touches no port and no clock."""
 
-    def __init__(self, emit: Callable[[On | Off], None]) -> None:
-        self._stimulators = Stimulators(MA_PER_VOLT, emit)
+    def __init__(self, emit: Callable[[On | Off], None], slack_ns: int = SLACK_NS) -> None:
+        self._stimulators, self._slack_ns = Stimulators(MA_PER_VOLT, emit), slack_ns
         self.firmware, self.now_ns = 21, 0
         self.power_cycle()
 
@@ -74,7 +77,7 @@ class Box:
         self.settings = {output: dict(FACTORY) for output in OUTPUTS}
         self.runs: dict[int, Run] = {}
         self.endless: set[int] = set()
-        self.locked = self.corrupt = False
+        self.hung = self.corrupt = False
         self._held, self._remembered = dict.fromkeys(OUTPUTS, ZERO), set[int]()
         self._onsets = {train: [0] * (MOST_POINTS + 1) for train in (1, 2)}
         self._codes: dict[int, list[int]] = {1: [], 2: []}
@@ -90,19 +93,22 @@ class Box:
         return armed or bool(self.runs) or any(map(self.volts, OUTPUTS))
 
     def trigger(self, line: int) -> None:
+        if self.hung:
+            return
         self._start({each for each in OUTPUTS if self.settings[each][LINK_1 + line - 1]} - set(self.runs))
 
     def click(self) -> None:
-        if self.locked:
-            self.settings = {output: dict(FACTORY) for output in OUTPUTS}
-            self.locked, self._busy_ns = False, self.now_ns + 2 * S
-        elif self.runs:
+        if self.runs and not self.hung:
             self._kill(*OUTPUTS)
             self._busy_ns = self.now_ns + S
 
     def feed(self, data: bytes, now_ns: int) -> bytes:
         """Let time pass, take these bytes, and return the answer."""
-        if self._input or self.locked:  # messages are read in the tick handler, so no tick passes meanwhile
+        # The firmware waits for a message's next byte inside its timer interrupt. Neither the clock of its
+        # timeout nor USB can interrupt that, so bytes that come later are never seen.
+        if self._input and now_ns - self._heard_ns > self._slack_ns and self.now_ns >= self._busy_ns:
+            self.hung = True
+        if self._input:  # messages are read in the tick handler, so no tick passes meanwhile
             for run in self.runs.values():
                 run.began_ns += now_ns - self.now_ns
         while self.runs and (end_ns := min(run.ends_ns for run in self.runs.values())) <= now_ns:
@@ -111,15 +117,13 @@ class Box:
         self.now_ns, self._input, reply = now_ns, self._input + data, b""
         if data or now_ns < self._busy_ns:
             self._heard_ns = now_ns
-        while self._input and not self.locked and now_ns >= self._busy_ns:
+        while self._input and not self.hung and now_ns >= self._busy_ns:
             size = _size(self._input)
             self.corrupt |= size > 6 + 6 * MOST_POINTS
-            if len(self._input) < size and now_ns - self._heard_ns <= S // 2:
+            if len(self._input) < size:
                 break
-            self.locked = len(self._input) < size
             message, self._input = self._input[:size], self._input[size:]
             if message[0] == 213 and not self.corrupt:
-                message = message.ljust(size, b"\0")
                 reply += self._obey(message[1], message[2:])
         return reply
 
@@ -211,7 +215,7 @@ def _size(data: bytes) -> int:
 
 
 def run(stage: Stage) -> None:
-    box, cable, now_ns = Box(stage.emit), Cable(stage.folder / PORT), stage.clock.now_ns
+    box, cable, now_ns = Box(stage.emit, PTY_SLACK_NS), Cable(stage.folder / PORT), stage.clock.now_ns
     if stage.unsafe:  # output 2 rests at 5 V, and output 1 pulses for ever with a second trigger waiting
         box.feed(bytes([213, 74, REST, 2, 0, 192, 213, 80, 213, 82, 1, 1, 213, 77, 1]), now_ns())
     stage.set_live(box.live)

@@ -1,5 +1,6 @@
 """The Pulse Pal driver: the contract, and each trap of the firmware, first sprung and then avoided."""
 
+import select
 import struct
 from pathlib import Path
 
@@ -67,7 +68,7 @@ class Desk:
         on, off = self.edges
         assert_emitted(on, BLOCK, 1000)
         assert off.at_ns - on.at_ns == BLOCK.duration_us * 1000
-        assert not any((self.box.live, self.box.locked, self.box.corrupt))
+        assert not any((self.box.live, self.box.hung, self.box.corrupt))
 
     def custom(self, onsets, codes):
         self.box.feed(wire.program(1, 20), self.now_ns)
@@ -94,40 +95,64 @@ def test_nothing_can_be_replayed_after_a_block(desk):
     assert desk.edges[-1].waveform.peak_na == 0
 
 
-def test_a_stalled_message_is_acknowledged_locks_the_device_and_holds_minus_ten_volts(desk):
+def test_a_stalled_message_hangs_the_device_with_its_outputs_frozen_until_a_power_cycle(desk):
     desk.driver.connect()
+    desk.custom([0, 20], [40000, 32768])
+    desk.raw(77, 1)
     desk.raw(79, 1)
-    desk.wait(501)
-    assert (desk.replies, desk.box.volts(1), desk.raw(72)) == (b"\x01", -10, b"")
-    with pytest.raises(DeviceFault, match="out of circuit before clicking"):
+    desk.wait(25)
+    assert desk.box.feed(bytes([0, 128, 213, 80, 213, 72]), desk.now_ns) == b""
+    desk.box.click()
+    with pytest.raises(DeviceFault, match="out of circuit, and only then turn its power off"):
         desk.driver.connect()
-    desk.box.click()
+    assert (desk.box.hung, desk.box.volts(1) > 2) == (True, True)
+    desk.box.power_cycle()
     assert desk.box.settings[1] == emulated.FACTORY
+    desk.play_whole()
 
 
-@pytest.mark.parametrize("clicked", [False, True])
-def test_an_upload_that_stalled_is_never_started(desk, clicked):
+def test_an_upload_never_pauses_however_seldom_the_gate_polls_and_however_little_the_port_takes(desk):
+    desk.room = 64
     desk.begin()
-    for _ in range(4):
+    while not desk.edges:
         desk.driver.poll()
-    desk.wait(501)
-    assert desk.box.locked
-    if clicked:
-        desk.box.click()
-    with pytest.raises(DeviceFault):
-        desk.poll()
-    desk.box.click()
-    desk.wait(3000)  # it now reads the rest of the samples as commands
-    assert desk.edges == []
+        desk.wait(100)
+    assert desk.poll() == Outcome.DELIVERED
 
 
-def test_a_stop_during_an_upload_finishes_the_message_and_starts_nothing(desk):
+@pytest.mark.parametrize("port", ["takes the rest", "stays full"])
+def test_an_upload_that_stalled_is_never_started(desk, monkeypatch, port):
+    def stall(data):
+        taken = Desk.write_some(desk, data)
+        desk.wait(25)
+        if port == "stays full":
+            desk.room = 0
+        return taken
+
     desk.begin()
-    for _ in range(4):
+    monkeypatch.setattr(desk, "write_some", stall)
+    with pytest.raises(DeviceFault, match="it has hung"):
+        desk.poll()
+    with pytest.raises(DeviceFault, match="it has hung"):
+        desk.driver.abort()
+    assert (desk.edges, desk.box.hung, desk.box.volts(1)) == ([], True, 0)
+
+
+def test_the_gate_is_woken_for_each_step_of_a_load_but_not_while_the_block_plays(desk):
+    desk.begin()
+    while not desk.edges:
+        assert select.select(desk.driver.wake_on(), [], [], 0)[0]
+        desk.driver.poll()
+    assert desk.driver.wake_on() == []
+
+
+def test_a_stop_during_an_upload_starts_nothing(desk):
+    desk.begin()
+    for _ in range(3):
         desk.driver.poll()
     assert desk.driver.abort() == Outcome.NOT_DELIVERED
     desk.wait(1000)
-    assert (desk.edges, desk.box.locked, desk.box.live) == ([], False, False)
+    assert (desk.edges, desk.box.hung, desk.box.live) == ([], False, False)
     desk.play_whole()
 
 
@@ -135,7 +160,7 @@ def test_an_upload_freezes_a_waveform_so_the_driver_ends_any_first(desk):
     desk.custom([0, 20], [40000, 32768])
     desk.raw(77, 1)
     desk.raw(76, 1, 0, 0, 0)
-    desk.wait(400)
+    desk.wait(4)
     assert desk.box.volts(1) > 2
     desk.box.feed(bytes(6), desk.now_ns)
     desk.play_whole()
