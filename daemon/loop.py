@@ -17,7 +17,7 @@ from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.journal import Journal, Journals
 from stimloop.daemon.sender import Sender
 from stimloop.daemon.session import Session
-from stimloop.daemon.study import Recording
+from stimloop.daemon.study import Study
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.safety.limits import Limits
 from stimloop.safety.views import Claim
@@ -39,7 +39,7 @@ class Loop:
         chooser: Chooser,
         clock: Clock,
         rng: Random,
-        feeds: Callable[[Recording], Feed] | None = None,
+        feeds: Callable[[Study], Feed] | None = None,
     ) -> None:
         self.journals, self.gate, self.sender = journals, gate, Sender(gate, clock, rng)
         self._chooser, self._clock, self._feeds = chooser, clock, feeds
@@ -88,7 +88,7 @@ class Loop:
         require_guardable(session.study, limits, device)
         if session.study.records and self._feeds and not self.sender.bedside:
             self.sender.bedside = Bedside(
-                session.study, limits, self._feeds(session.study.recording), self._clock, device
+                session.study, limits, self._feeds(session.study), self._clock, device
             )
 
     def fail(self, reason: str) -> None:

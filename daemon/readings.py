@@ -19,7 +19,7 @@ from stimloop.models.signals.trace import Trace, Unusable
 from stimloop.service.errors import StorageError
 
 FORMAT_VERSION = 1
-SEARCH_S = 0.15  # either side of when a train was sent, for its artefacts
+EARLY_S, LATE_S = 0.5, 0.8  # before and after a train was sent, for its artefacts
 CLEAR = 8  # times the usual step between samples, for an artefact to count as found
 
 
@@ -54,7 +54,7 @@ def pulse_length_s(train: Stimulus) -> float:
 def align(samples_uv: NDArray[np.float32], rate_hz: float, sent_s: float, train: Stimulus) -> float | None:
     """When a train began, by its artefacts, for a recorder that was not told."""
     pulses = np.round(pulse_times_s(train) * rate_hz).astype(int)
-    starts = np.arange(max(1, round((sent_s - SEARCH_S) * rate_hz)), round((sent_s + SEARCH_S) * rate_hz))
+    starts = np.arange(max(1, round((sent_s - EARLY_S) * rate_hz)), round((sent_s + LATE_S) * rate_hz))
     if not len(pulses):
         return sent_s
     # The first pulses and the last, so that a shift by whole periods scores less.
@@ -87,7 +87,7 @@ def _one(spec: Measure, trace: Trace, cut: Cut, train: Stimulus) -> float:
         known_s, end_s = pulses_s if cut.aligned else pulses_s[:0], cut.start_s + train.duration_us / 1e6
         return heart.change(trace, known_s, pulse_s, cut.start_s, end_s, spec.heart_rate).change_bpm
     if not cut.aligned:
-        raise Unusable("not aligned: no stimulus artefact shows when the train began")
+        raise Unusable("not aligned: no stimulus artefact shows when the train began, or a gap is near it")
     if not train.channels:  # a sham is measured where the pulses would have been
         pulses_s = cut.start_s + np.arange(train.pulse_count) * 1e3 / train.frequency_millihz
     cathodic_s = cathodic(train, pulses_s)

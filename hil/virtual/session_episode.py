@@ -16,7 +16,7 @@ from stimloop.daemon.feeds import Feed
 from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.journal import Journals, fold
 from stimloop.daemon.loop import Loop
-from stimloop.daemon.study import Recording
+from stimloop.daemon.study import Study
 from stimloop.daemon.thought import Question, Thought
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.hil.virtual import inputs, sine_inputs
@@ -79,7 +79,7 @@ class SessionEpisode(Episode):
         self.disk, self.thinker = Disk(self.world, "daemon"), Greedy(seed, self.world.fired)
         self.study = (sine_inputs if self.sines else inputs).study_text(self.rng)
         self.loop: Loop | None = None
-        self.feeds: Callable[[Recording], Feed] | None = None
+        self.feeds: Callable[[Study], Feed] | None = None
         self.acknowledged: dict[int, float | str] = {}
 
     def run(self, requests: int, chance: float = FAULT_CHANCE / 3) -> list[str]:
