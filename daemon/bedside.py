@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stimloop.daemon.feeds import Feed
-from stimloop.daemon.readings import SEARCH_S, Cut, align, pulse_length_s, pulse_times_s
+from stimloop.daemon.readings import EARLY_S, LATE_S, Cut, align, pulse_length_s, pulse_times_s
 from stimloop.daemon.study import Study
 from stimloop.daemon.tape import Tape
 from stimloop.daemon.trains import Trains
@@ -21,7 +22,8 @@ from stimloop.service.errors import Refusal
 S = 10**9
 GUARD_EVERY_S, BASELINE_EVERY_S = 0.1, 0.5
 PAUSE_FACTOR = 1.5  # one interval this many times the floor's is a pause in the heartbeat
-LATE_S = 3.0  # samples that are this overdue are not coming
+FRESH_S = 0.5  # no train is sent on a recording that is older
+OVERDUE_S = 3.0  # samples that are this overdue are not coming
 SIMULATED_STRIDE_NS = S // 5
 
 
@@ -103,9 +105,20 @@ def _require_unbroken(study: Study, needs: Needs, channels: int, lead_ms: int, t
             )
 
 
-def _leeway(tape: Tape) -> int:
-    """The samples by which `align` may move a train's start, where the recorder does not mark it."""
-    return math.ceil(SEARCH_S * tape.rate_hz) if tape.train_began is None else 0
+def _leeway(tape: Tape) -> tuple[int, int]:
+    """The samples by which `align` may move a train's start, back and on, if no recorder marks it."""
+    if tape.train_began is not None:
+        return 0, 0
+    return math.ceil(EARLY_S * tape.rate_hz), math.ceil(LATE_S * tape.rate_hz)
+
+
+def _found_s(samples_uv: NDArray[np.float32], rate_hz: float, sent_s: float, train: Stimulus) -> float | None:
+    """A gap may hide the first pulse, and its length is known too roughly to find the pulses beyond it."""
+    found_s = align(samples_uv, rate_hz, sent_s, train)
+    if found_s is None:
+        return None
+    first, end = (round(at_s * rate_hz) for at_s in (sent_s - EARLY_S, found_s + train.duration_us / 1e6))
+    return None if np.isnan(samples_uv[:, first:end]).all(axis=0).any() else found_s
 
 
 class Bedside:
@@ -118,7 +131,7 @@ class Bedside:
         longest_s = max(float(limits.max_train_ms) / 1000, self._until_s)
         # Such a device gives a train's outcome only after its tail, and the baseline must be kept until then.
         tail_s = device.unbroken_ms[1] / 1000 if device and device.unbroken_ms else 0.0
-        self._length_s = self._before_s + longest_s + self._after_s + tail_s + 2 * LATE_S
+        self._length_s = self._before_s + longest_s + self._after_s + tail_s + 2 * OVERDUE_S
         self._tape: Tape | None = None
         self._given: Given | None = None
         self._reference: heart.Resting | None = None
@@ -204,14 +217,14 @@ class Bedside:
     def complete(self) -> bool:
         """Whether all of the last trial's recording is in, or ever will be."""
         tape, _, _, end = self._span()
-        return tape.end >= end or tape.position(self._clock.now_ns()) >= end + LATE_S * tape.rate_hz
+        return tape.end >= end or tape.position(self._clock.now_ns()) >= end + OVERDUE_S * tape.rate_hz
 
     def cut(self) -> Cut:
         assert self._given is not None
         tape, first, start, end = self._span()
         samples_uv, start_s = tape.cut(first, end), (start - first) / tape.rate_hz
         marked = self._began(self._given) is not None
-        found_s = start_s if marked else align(samples_uv, tape.rate_hz, start_s, self._given.train)
+        found_s = start_s if marked else _found_s(samples_uv, tape.rate_hz, start_s, self._given.train)
         return Cut(samples_uv, tape.rate_hz, tape.full_scale_uv, found_s or start_s, found_s is not None)
 
     def _span(self) -> tuple[Tape, int, int, int]:
@@ -220,8 +233,9 @@ class Bedside:
         assert given is not None
         assert tape is not None
         start, span_s = self._began(given) or given.sent, max(given.train.duration_us / 1e6, self._until_s)
-        first = start - math.ceil(self._before_s * tape.rate_hz) - _leeway(tape)
-        return tape, first, start, start + round((span_s + self._after_s) * tape.rate_hz) + _leeway(tape)
+        early, late = _leeway(tape)
+        first = start - math.ceil(self._before_s * tape.rate_hz) - early
+        return tape, first, start, start + round((span_s + self._after_s) * tape.rate_hz) + late
 
     def _began(self, given: Given) -> int | None:
         assert self._tape is not None
@@ -229,10 +243,14 @@ class Bedside:
 
     def _baseline_trouble(self, tape: Tape, now_ns: int, earlier_bpm: list[float]) -> str:
         first, given = tape.end - math.ceil(self._before_s * tape.rate_hz), self._given
+        early, late = _leeway(tape)
         quiet: float = tape.start
         if given:
-            quiet = max(given.sent, self._began(given) or 0) + given.train.duration_us / 1e6 * tape.rate_hz
-        if first - _leeway(tape) < quiet or tape.age_s(now_ns) > 0.5:
+            began = max(given.sent + late, self._began(given) or 0)
+            quiet = began + given.train.duration_us / 1e6 * tape.rate_hz
+        if tape.age_s(now_ns) > FRESH_S:
+            return f"a recording that is under {FRESH_S:g} s late"
+        if first - early < quiet:
             return f"{self._before_s:g} s of recording without stimulation"
         if not self._spec.ecg_channel:
             return ""

@@ -65,7 +65,7 @@ class Pacing(Spec, frozen=True):
 class Recording(Spec, frozen=True):
     ecg_channel: Annotated[int, Meta(ge=1, le=255)] | None = None
     lsl_stream: Annotated[str, Meta(pattern=r"^[^'\"]*$")] = ""  # its name; else the device records
-    lsl_unit_uv: Positive = 1.0
+    lsl_unit_uv: Positive | None = None  # for channels that declare no unit
     return_within_bpm: Positive = 3.0
     max_drift_bpm: Positive = 12.0
     max_wait_s: Annotated[float, Meta(ge=1, le=3600)] = 120.0
@@ -91,6 +91,13 @@ class Study(Problem, frozen=True):
     @property
     def records(self) -> bool:
         return bool(self.recording.ecg_channel) or any(each.recorded for each in self.measures().values())
+
+    @property
+    def channels(self) -> set[int]:
+        """Those of the recording that it reads."""
+        ecg_channel = self.recording.ecg_channel
+        measured = {each.channel or ecg_channel or 1 for each in self.measures().values() if each.recorded}
+        return measured | {ecg_channel} if ecg_channel else measured
 
     def __post_init__(self) -> None:
         Region(Space(self), Envelope())  # refuses a space with nothing in it

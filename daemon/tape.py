@@ -17,6 +17,7 @@ class Block(NamedTuple):
     samples_uv: NDArray[np.float32]  # one row for each channel
     full_scale_uv: float | None
     train_began: int | None  # the position of the latest train's start, if the recorder knows it
+    age_s: float | None = None  # of its last sample, if the recorder's timestamps tell
 
 
 class Tape:
@@ -42,9 +43,12 @@ class Tape:
             self._write(np.full((self.channels, block.first - self.end), np.nan, np.float32))
         self._write(block.samples_uv[:, self.end - block.first :])
         self.train_began = block.train_began
-        # The quickest delivery so far dates the samples, so a backlog shows as old data.
-        drift_ns = (now_ns - self._added_ns) * CLOCK_DRIFT
-        self._zero_ns = min(self._zero_ns + drift_ns, now_ns - self.end / self.rate_hz * 1e9)
+        latest_zero_ns = now_ns - self.end / self.rate_hz * 1e9  # no sample was taken after it came
+        if block.age_s is not None and block.age_s >= 0:
+            self._zero_ns = latest_zero_ns - block.age_s * 1e9
+        else:  # the quickest delivery so far dates the samples, so a backlog shows as old data
+            drift_ns = (now_ns - self._added_ns) * CLOCK_DRIFT
+            self._zero_ns = min(self._zero_ns + drift_ns, latest_zero_ns)
         self._added_ns = now_ns
 
     def position(self, time_ns: int) -> int:

@@ -1,17 +1,16 @@
-"""A session with the animal's recording on a real LSL outlet. Run only inside a new network namespace.
+"""A session with the animal's recording in volts, and late, on a real LSL outlet.
 
-It prints a line for each trial that it was to score: the response measured, and the true one.
+Run it only inside a new network namespace. It prints a line for each trial that it was to score: the
+response measured, and the true one.
 """
 
 import argparse
-import fcntl
 import json
-import socket
-import struct
 import time
 from pathlib import Path
 
 import pylsl
+from namespace import confine
 
 from stimloop.daemon.feeds import block_of
 from stimloop.daemon.journal import Journals
@@ -22,12 +21,10 @@ from stimloop.hil.physiology import RATE_HZ, Physiology
 from stimloop.hil.trial_rig import TrialRig
 from stimloop.service.clock import Clock
 
-SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 SUBJECT, LOAD_KOHM = "animal", 1.0
-AMPLIFIER_DELAY_NS = 20 * 10**6  # in which the output is sure to be written
+AMPLIFIER_DELAY_NS = 170 * 10**6  # and its timestamps are as late
 
-assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
-fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+confine()
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 parser.add_argument("--device", default="serial")
@@ -36,7 +33,9 @@ parser.add_argument("--arrest", action="store_true", help="stop the heart as one
 args = parser.parse_args()
 folder, clock, body = args.folder, Clock(), Physiology(Animal(0), channels=2)
 body.animal.variation = lambda time_s: 1
-outlet = pylsl.StreamOutlet(pylsl.StreamInfo("animal", "EEG", 2, RATE_HZ, "float32", "test"))
+info = pylsl.StreamInfo("animal", "EEG", 2, RATE_HZ, "float32", "test")
+info.set_channel_units("volts")
+outlet = pylsl.StreamOutlet(info)
 with TrialRig(folder, folder / "rig.in", args.device) as rig:
     rig.bring_up()
     if not rig.device.emulated:
@@ -58,7 +57,7 @@ with TrialRig(folder, folder / "rig.in", args.device) as rig:
                 felt += [Dose.of(edge.waveform)] if isinstance(edge, On) else []
         body.heart_stopped = len(felt) > args.trials
         for samples in body.record(now_ns):
-            rows = block_of(samples).samples_uv.T.copy()
+            rows = block_of(samples).samples_uv.T.copy() / 1e6
             outlet.push_chunk(rows, timestamp=began_s + (samples.first + len(rows)) / RATE_HZ)
         time.sleep(0.005)
     assert len(felt) == args.trials + args.arrest, status["reason"]
