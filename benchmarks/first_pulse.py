@@ -33,7 +33,7 @@ PULSES = """
 [parameters.current_ua]
 electrodes = {electrodes}
 low = 12
-high = 50
+high = 100
 step = 1
 [stimulus]
 pulse_width_us = 200
