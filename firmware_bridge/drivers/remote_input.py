@@ -2,13 +2,13 @@
 
 import heapq
 import math
-import os
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
 from stimloop.firmware_bridge.device import Capabilities, Device, DeviceFault, DeviceSettings
+from stimloop.firmware_bridge.drivers.waking import ALWAYS_READABLE
 from stimloop.firmware_bridge.stimulus import Outcome, Sine, Stimulus
 from stimloop.service.clock import Clock
 
@@ -16,7 +16,6 @@ MS = 10**6
 START_MS = 2000  # a block that is not under way by then is never started
 SAMPLES_PER_CYCLE = 10  # at least
 CODES_PER_STEP = 4  # at least, or the weakest sine would be nearly square
-ALWAYS_READABLE = os.eventfd(1)
 
 Scale = Annotated[float, Meta(ge=0.001, le=100)]
 
@@ -131,7 +130,6 @@ class RemoteDriver(Device):
         return self._outcome
 
     def wake_on(self) -> list[int]:
-        """Until the block starts, each step is due as soon as the gate has heard any waiting stop."""
         loading = self._block is not None and self._outcome == Outcome.NOT_DELIVERED
         return [ALWAYS_READABLE] if loading else []
 

@@ -323,6 +323,14 @@ def test_a_train_may_straddle_the_clocks_wrap(lab, before_ms):
     assert xp.time() < 30_000
 
 
+@pytest.mark.parametrize("train", [TRAIN, replace(TRAIN, channels=())], ids=["pulses", "sham"])
+def test_the_gate_is_woken_at_once_only_until_a_train_is_sent(lab, train):
+    lab.driver.play(train)
+    assert lab.driver.wake_on()
+    assert lab.poll_until(lambda: not lab.driver.wake_on()) is None
+    assert lab.poll_until(lab.driver.wake_on) == Outcome.DELIVERED
+
+
 def test_a_restart_is_a_fault(lab):
     lab.play(until=lambda: lab.edges)
     lab.processor.boot(lab.now_ns)

@@ -17,6 +17,7 @@ from stimloop.firmware_bridge.drivers.ripple.schedule import (
     silence,
     ticks_between,
 )
+from stimloop.firmware_bridge.drivers.waking import ALWAYS_READABLE
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus, Train
 from stimloop.service.clock import Clock
 
@@ -46,6 +47,7 @@ class Ripple(Device):
         self._link: ExitStack | None = None
         self._numbers: set[int] = set()  # xipppy's, from 0
         self._steps: Steps | None = None  # of the train under way
+        self._preparing = False  # whether that is still to be sent
         self._outcome = Outcome.NOT_DELIVERED  # were it stopped now
         self._tick, self._ticked_ns, self._looked_ns = 0, 0, 0
 
@@ -66,11 +68,13 @@ class Ripple(Device):
         if not isinstance(train, Train):
             raise DeviceFault("the ripple driver plays no sine")
         self._steps = self._play(train, [self._number(each.electrode) for each in train.channels])
+        self._preparing = True
         with self._calling():
             next(self._steps)
 
     def poll(self) -> Outcome | None:
-        if (now_ns := self._clock.live_ns()) < self._looked_ns + LOOK_MS * MS:
+        now_ns = self._clock.live_ns()
+        if now_ns < self._looked_ns + LOOK_MS * MS and not self._preparing:
             return None
         with self._calling() as xp:
             # xipppy may answer from what it last heard, so only a moving clock shows that the link is up.
@@ -88,7 +92,7 @@ class Ripple(Device):
         return None
 
     def abort(self) -> Outcome:
-        self._steps = None
+        self._steps, self._preparing = None, False
         try:
             with self._calling() as xp:
                 try:
@@ -112,6 +116,9 @@ class Ripple(Device):
         if not 0 < ohm < math.inf:
             raise DeviceFault(f"electrode {electrode} gave no usable impedance ({ohm})", electrode)
         return round(float(ohm))
+
+    def wake_on(self) -> list[int]:
+        return [ALWAYS_READABLE] if self._preparing else []
 
     def _play(self, train: Train, numbers: list[int]) -> Steps:
         """Each `yield` waits for the next poll."""
@@ -137,6 +144,7 @@ class Ripple(Device):
                 raise DeviceFault(f"the train could not be sent within {ahead_ms} ms")
             self._outcome = Outcome.UNKNOWN
             xp.StimSeq.send_stim_seqs(packet)
+        self._preparing = False
         yield from self._follow(schedule)
         xp.stim_enable_set(False)
         yield from self._until(lambda: not xp.stim_enable(), "switch stimulation off")
