@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta
 
 from stimloop.firmware_bridge.device import Capabilities, Device, DeviceFault, DeviceSettings
+from stimloop.firmware_bridge.drivers.waking import ALWAYS_READABLE
 from stimloop.firmware_bridge.stimulus import Outcome, Sine, Stimulus
 from stimloop.service.clock import Clock
 
@@ -127,6 +128,10 @@ class RemoteDriver(Device):
         self._block = None
         self._silence()
         return self._outcome
+
+    def wake_on(self) -> list[int]:
+        loading = self._block is not None and self._outcome == Outcome.NOT_DELIVERED
+        return [ALWAYS_READABLE] if loading else []
 
     def impedance_ohm(self, electrode: int) -> int:
         raise DeviceFault("a remote input measures no impedance; type the stimulator's own reading")

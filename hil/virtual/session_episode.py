@@ -16,7 +16,7 @@ from stimloop.daemon.feeds import Feed
 from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.journal import Journals, fold
 from stimloop.daemon.loop import Loop
-from stimloop.daemon.study import Recording
+from stimloop.daemon.study import Study
 from stimloop.daemon.thought import Question, Thought
 from stimloop.daemon.trial import Trial
 from stimloop.firmware_bridge.device import Capabilities
@@ -81,7 +81,7 @@ class SessionEpisode(Episode):
         self.disk, self.thinker = Disk(self.world, "daemon"), Greedy(seed, self.world.fired)
         self.study = (sine_inputs if self.sines else inputs).study_text(self.rng)
         self.loop: Loop | None = None
-        self.feeds: Callable[[Recording], Feed] | None = None
+        self.feeds: Callable[[Study], Feed] | None = None
         self.acknowledged: dict[tuple[int, int], float | str] = {}  # by session and trial
         self._ever_past_limit: set[str] = set()  # the ids of those stimuli
 
