@@ -208,11 +208,12 @@ class Desk:
         session: int | None = None,
         side_effects: dict[str, Any] | None = None,
     ) -> None:
-        """What is not given stays as it was."""
+        """What is not given stays as it was. A trial with no score still takes its side effects."""
         journal = self._journal(session)
         found, study = journal.session.trial(trial), journal.session.study
-        if found.response is None or (found.voided and response is not None):
-            raise Refusal(f"trial {trial} has no answer to amend")  # a void leaves only its side effects
+        unscored = found.given and found.stage == "closed"
+        if found.stage != "answered" and not (unscored and response is None):
+            raise Refusal(f"trial {trial} has no answer to amend")
         if response is None and not side_effects:
             raise Refusal("give the corrected response, a side effect, or both")
         typed = {name: spec for name, spec in study.side_effects.items() if not spec.recorded}
@@ -220,6 +221,10 @@ class Desk:
             name = min(strangers)
             raise Refusal(f"{name} is no side effect that is answered; {settings.suggest(name, typed)}")
         sides = checked({name: typed[name] for name in side_effects or ()}, side_effects)
+        if unscored:
+            journal.record(uid, events.Reported(trial, sides, reason))
+            return
+        assert found.response is not None
         value = found.response if response is None else study.response.checked(response)
         # An export has a column only for the first response, so a side effect's goes in the note.
         changes = [f"{name} from {found.side_effects[name]:g} to {new:g}" for name, new in sides.items()]

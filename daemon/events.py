@@ -159,6 +159,14 @@ class Amended(Entry, frozen=True):
     side_effects: dict[str, float] = field(default_factory=dict)  # those that are corrected
 
 
+class Reported(Entry, frozen=True):
+    """Side effects of a trial that has no score: it was voided, cut short or failed."""
+
+    trial: int
+    side_effects: dict[str, float]
+    reason: str
+
+
 class Voided(Entry, frozen=True):
     trial: int
     reason: str
@@ -211,6 +219,7 @@ Event = (
     | Validating
     | Answered
     | Amended
+    | Reported
     | Voided
     | Learned
     | Finished

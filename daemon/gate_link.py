@@ -1,12 +1,14 @@
 """The daemon's side of the gate's socket. It has no way to arm."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from stimloop.daemon.side_effects import PastLimit
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
+from stimloop.safety import inbox
 from stimloop.safety.views import Allowance, Claim, Standing, Verdict
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Refusal, Unreachable
@@ -38,12 +40,15 @@ class GateLink:
             return str(error)
         return ""
 
-    def trip(self, note: str) -> str:
+    def trip(self, note: str, rig_folder: Path) -> str:
         """Stop, mark an adverse event, and say how that went."""
         try:
             self._call("trip", subject=self._subject, note=note)
         except Refusal as error:
-            return f"marking it as an adverse event failed ({error}), so run stimloop adverse"
+            if error.data:  # the gate heard it, and says what is left to do
+                return str(error)
+            left = inbox.leave(rig_folder, self._subject, note)
+            return f"marking it as an adverse event failed ({error}). {left}"
         self.claim = None
         return "it is marked as an adverse event"
 

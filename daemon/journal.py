@@ -62,11 +62,13 @@ def _may_hold_side_effects(stored: Iterator[Event], subject: str) -> bool:
         return True
     if started.subject != subject:
         return False
-    return "side_effects" in started.study or any(isinstance(each, Questioned) for each in stored)
+    has_limits = "side_effects" in started.study or "target" in started.study
+    return has_limits or any(isinstance(each, Questioned) for each in stored)
 
 
 class Journals:
     def __init__(self, folder: Path, clock: Clock, log: type[Log[Event]] = Log) -> None:
+        self.rig_folder = folder
         self._folder, self._clock, self._log = folder / "sessions", clock, log
         self._past_limits: dict[tuple[str, int], tuple[object, list[PastLimit]]] = {}  # with a fingerprint
 

@@ -201,7 +201,7 @@ class Loop:
         try:
             bedside.watch()
         except Trip as trip:
-            raise Refusal(f"{trip}; {self.gate.trip(str(trip))}") from None
+            raise Refusal(f"{trip}; {self.gate.trip(str(trip), self.journals.rig_folder)}") from None
         except Refusal:
             self.gate.beat(force=True)  # a recording also ends when the gate disarms, and then it knows why
             raise

@@ -385,17 +385,22 @@ class Session:
                 trial.first_side_effects = trial.side_effects
                 trial.covariates = {name: self.covariates[name] for name in self.study.covariates}
             case events.Amended(_, response, reason, side_effects):
-                trial.response = response
-                trial.note = f"{trial.note}; {reason}".strip("; ") if trial.voided else reason
+                trial.response, trial.note = response, reason
                 trial.side_effects = trial.side_effects | side_effects
                 if side_effects:  # the recommendation in hand may be past a limit
                     self.best = None
+            case events.Reported(_, side_effects, reason):
+                trial.side_effects = trial.side_effects | side_effects
+                trial.note = "; ".join(filter(None, [trial.note, reason]))
+                self.past_limits.note(self.study, trial, side_effects)
             case events.Voided(_, reason):
                 trial.stage, trial.voided, trial.note = "closed", True, reason
         if isinstance(record.event, events.Measured | events.Failed):
             self.past_limits.note(self.study, trial, record.event.values)
         if isinstance(record.event, events.Answered | events.Amended):
-            self.past_limits.note(self.study, trial, record.event.side_effects)
+            self.past_limits.note(
+                self.study, trial, {"response": record.event.response, **record.event.side_effects}
+            )
         if isinstance(record.event, events.Answered | events.Amended | events.Voided):
             self.revision += 1
             if trial.response is not None:

@@ -12,11 +12,11 @@ from stimloop.safety.checks import Strength, strength
 from stimloop.safety.dummy_load import DUMMY_LOAD
 from stimloop.safety.gate import Gate
 from stimloop.safety.harm import ceiling_below, side_effect_of
-from stimloop.safety.records import Name, Reason
+from stimloop.safety.records import MAX_NOTE, Name, Reason
 from stimloop.safety.views import InForce
 from stimloop.service.errors import Refusal, StorageError
 
-MAX_NOTE = 1000
+HEARD = "heard"  # the data of a refusal that came after the gate had done all it could with an event
 
 
 class Blamed(Struct, frozen=True, forbid_unknown_fields=True):
@@ -36,17 +36,15 @@ class HarmDesk:
     def adverse(self, uid: int, subject: str, note: str = "", blamed: Blame = None) -> Strength | None:
         """Stop, and set a ceiling a margin below the stimulus blamed, or else below the last one felt."""
         stopped, confirmed = self._stop(uid)
-        suspects = [blamed] if isinstance(blamed, Blamed) else blamed or []
-        # A stimulus from the subject's own journal shows that the name is no slip.
-        slip = "" if suspects else self._hold_whoever_was_on_the_rig(uid, subject, note)
+        slip = self._hold_whoever_was_on_the_rig(uid, subject, note)
         try:
-            self._set_ceiling(uid, subject, note, suspects or self._suspects(uid, subject, note))
+            self._set_ceiling(uid, subject, note, [blamed] if isinstance(blamed, Blamed) else blamed or [])
         except Refusal as error:
-            raise Refusal(f"{stopped}, but {error}. {slip}".strip()) from None
+            raise Refusal(f"{stopped}, but {error}. {slip}".strip(), HEARD) from None
         if slip:
             slip += f". If it was not {subject}'s, see: stimloop harm {subject}"
         if slip or not confirmed:
-            raise Refusal(f"{stopped}. The ceiling is recorded for {subject}. {slip}".strip())
+            raise Refusal(f"{stopped}. The ceiling is recorded for {subject}. {slip}".strip(), HEARD)
         return self._ledgers.harms(subject).standing.ceiling
 
     def hold(self, uid: int, subject: str, note: str = "") -> str:
@@ -124,7 +122,6 @@ class HarmDesk:
         return "the stop is NOT CONFIRMED: cut the power", False
 
     def _suspects(self, uid: int, subject: str, note: str) -> list[Blamed]:
-        self._ledgers.require_known(subject)
         try:
             ledger = self._ledgers.read(subject, recheck=True)
             trouble = ledger.stale
@@ -136,10 +133,12 @@ class HarmDesk:
         state = ledger.subject
         return [Blamed(each.id, each.train) for each in (*state.suspects, state.unsettled) if each]
 
-    def _set_ceiling(self, uid: int, subject: str, note: str, suspects: list[Blamed]) -> None:
+    def _set_ceiling(self, uid: int, subject: str, note: str, blamed: list[Blamed]) -> None:
         self._ledgers.require_known(subject)
+        suspects = blamed or self._suspects(uid, subject, note)
         if not (felt := [each for each in suspects if strength(each.train).train_fc]):
-            raise Refusal(f"{subject} has had no stimulus to set a ceiling below")
+            held = self._hold(uid, subject, "an adverse event was marked with no current to blame", note)
+            raise Refusal(f"there is no stimulus with any current to set a ceiling below. {held}")
         with suppress(Refusal):  # a broken file must not lose the event
             self._gate.reread_rig()
         margin = max(limits.climb.adverse_margin_percent for limits in self._gate.rig.limits.values())

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from stimloop.firmware_bridge.stimulus import Outcome
-from stimloop.safety import records
+from stimloop.safety import inbox, records
 from stimloop.safety.harm import Harms
 from stimloop.safety.journals import Journals
 from stimloop.safety.records import LEDGER, Event, Harm
@@ -19,7 +19,7 @@ from stimloop.safety.waiting import Waiter
 from stimloop.safety.witness import VERSION, Head, Witness
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Damaged, Refusal, StorageError
-from stimloop.service.log import Log, Record, fingerprint
+from stimloop.service.log import Log, fingerprint
 from stimloop.service.settings import suggest
 
 MOST_OPEN = 8  # ledgers that stay read, so that a second arming is quick
@@ -51,8 +51,7 @@ class Ledger:
     def record(self, uid: int, *events: Event) -> None:
         if self.log.writable and not self.in_step:
             raise StorageError(f"{self.log.path} was changed or replaced while the gate was using it")
-        for record in self._waiter.wait_for(partial(self._write, uid, events)):
-            self.subject.apply(record.event, record.wall_s)
+        self._waiter.wait_for(partial(self._write, uid, events))
 
     def share_harm(self) -> None:
         """Give the ledger and the witness whatever harm, and lifts of it, only the other one has."""
@@ -64,8 +63,9 @@ class Ledger:
         if missing := [each for each in self.subject.harms.events if witnessed.lacks(each)]:
             self._waiter.wait_for(partial(self.witness.append, os.geteuid(), *missing))
 
-    def _write(self, uid: int, events: tuple[Event, ...]) -> list[Record[Event]]:
-        stored = self.log.append(uid, *events)
+    def _write(self, uid: int, events: tuple[Event, ...]) -> None:
+        for record in self.log.append(uid, *events):
+            self.subject.apply(record.event, record.wall_s)
         self._fingerprint = fingerprint(self.log.path)
         if isinstance(events[-1], records.Intent):
             self._last_train = events[-1].id
@@ -74,7 +74,6 @@ class Ledger:
                 self.witness.note(Head(VERSION, *self.log.head, self._last_train))
             except StorageError as error:  # the record is stored, and the next arming will insist
                 logger.error("%s", error)
-        return stored
 
 
 class Ledgers:
@@ -159,6 +158,9 @@ class Ledgers:
             ledger.record(*waiting[0])
             del waiting[0]
         ledger.share_harm()
+        if left := [each for each in inbox.holds(self._folder, subject.name) if subject.harms.lacks(each)]:
+            ledger.record(os.geteuid(), *left)
+            ledger.share_harm()
 
     def keep_harm(self, uid: int, name: str, *events: Harm | records.Lifted) -> None:
         """Store these in the witness and the ledger. Either is enough: `open` gives them to the other."""
@@ -177,7 +179,7 @@ class Ledgers:
         """As far as they are known, whatever the state of the ledger."""
         ledger = self._open.get(name)
         known = ledger.subject.harms.events if ledger else []
-        return Harms([*known, *self.witness(name).harms().events])
+        return Harms([*known, *self.witness(name).harms().events, *inbox.holds(self._folder, name)])
 
     def record_eventually(self, ledger: Ledger, uid: int, *events: Event) -> bool:
         """Returns False if the events had to be kept for the next `open`."""

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from stimloop.firmware_bridge.stimulus import MAX_CHANNELS, Electrode
 
+BANK = 32  # electrodes, counted from 1, on one front end or headstage
 DAY_S = 86_400
 LONGEST_WINDOW_S = 7 * DAY_S
 SHANNON_AREA_UM2 = 30_000  # smaller contacts do not follow Shannon's line (Cogan et al. 2016)
@@ -146,6 +147,9 @@ Limits = Map | Montage
 
 
 def sample_of(limits: Limits) -> list[int]:
-    """The electrodes that must be commissioned. Each pad has a stimulator of its own; an array shares one."""
+    """The electrodes that must be commissioned. Each pad has a stimulator, and so may each bank of 32."""
     every = sorted(limits.electrodes)
-    return every if isinstance(limits, Montage) or len(every) <= 4 else [every[0], every[-1]]
+    if isinstance(limits, Montage) or len(every) <= 4:
+        return every
+    last_of_each_bank = {(electrode - 1) // BANK: electrode for electrode in every}
+    return sorted({every[0], *last_of_each_bank.values()})

@@ -8,6 +8,7 @@ from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
 from stimloop.safety.checks import Strength
 from stimloop.service.log import Format
 
+MAX_NOTE = 1000
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
 Name = Annotated[str, Meta(pattern=NAME)]
 Reason = Annotated[str, Meta(pattern=r"\S", max_length=1000)]
@@ -119,6 +120,7 @@ class Recovered(Entry, frozen=True):
     reason: str
     last_end_ns: int | None  # None if the journals held every train that was missing
     last: Intent | None = None  # as salvaged, so that an adverse event can still blame it
+    before_last: tuple[Intent, ...] = ()  # likewise, since `last` may be half a pair, or never have played
 
 
 class Recalled(Entry, frozen=True):

@@ -102,8 +102,8 @@ class Subject:
             case records.Intent():
                 self.unsettled, self._intent_wall_s = event, wall_s
             case records.Settled(outcome, end_ns):
-                assert self.unsettled is not None
-                self._settle(self.unsettled, outcome, end_ns, self._intent_wall_s)
+                if self.unsettled:  # a stop can take back a train whose intent was never stored
+                    self._settle(self.unsettled, outcome, end_ns, self._intent_wall_s)
                 self.unsettled = None
             case records.Recalled(intent, end_ns):
                 self.suspects = []
@@ -121,8 +121,8 @@ class Subject:
             case records.Impedances(at_ns, ohm):
                 self._impedances |= {electrode: (at_ns, value) for electrode, value in ohm.items()}
                 self._measured_since.update(ohm)
-            case records.Recovered(_, last_end_ns, last):
-                self.suspects = [last] if last else []
+            case records.Recovered(_, last_end_ns, last, before_last):
+                self.suspects = [*before_last, last] if last else []
                 # A record that is lost may have withdrawn any of these.
                 self.climbs.clear()
                 self._impedances.clear()

@@ -1,6 +1,7 @@
 """Reads the harm in records of version 1 as the present version would have stored it."""
 
 from collections import Counter
+from fractions import Fraction
 
 from msgspec.structs import replace
 
@@ -32,11 +33,12 @@ class Upgrader:
         return event
 
     def _completed(self, ceiling: Strength, id: str) -> Strength:
-        """Hold the peak and the charge per second by the same margin as the charge per phase."""
+        """Hold the peak and the charge per second by the margin that the ceiling shows."""
         blamed = self._strengths.get(id)
         if ceiling.pulse_na != UNBOUNDED or blamed is None:
             return ceiling
+        # Where several trains shared the blame, another may have set some of the measures lower.
+        share = max(Fraction(most, given) for most, given in zip(ceiling[:4], blamed, strict=False) if given)
         return ceiling._replace(
-            pulse_na=blamed.pulse_na * ceiling.phase_fc // blamed.phase_fc,
-            second_fc=blamed.second_fc * ceiling.phase_fc // blamed.phase_fc,
+            pulse_na=int(blamed.pulse_na * share), second_fc=int(blamed.second_fc * share)
         )

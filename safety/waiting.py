@@ -21,7 +21,7 @@ class Waiter:
 class Listening(Waiter):
     """Does each job on a second thread, while the gate's own thread answers stops and nothing else.
 
-    A job works on a file or on the idle device. It never changes the gate's state, and never waits itself.
+    A job works on a file or on the idle device. It touches nothing that a stop does, and never waits itself.
     """
 
     def __init__(self) -> None:

@@ -78,6 +78,8 @@ def test_a_rig_file_without_any_one_limit_is_refused(examples, write):
     lines = re.findall(r"(?m)^(\w+)( = \d.*\n)", text)
     assert len(lines) > 30
     for key, rest in lines:
+        if key in ("start_current_ua", "step_current_ua"):  # they then follow from the charges
+            continue
         with pytest.raises(ValueError, match=key):
             settings.load(write(text.replace(f"\n{key}{rest}", "\n", 1)), Rig)
 

@@ -303,7 +303,7 @@ def test_blinded_a_sham_and_a_stimulus_look_the_same():
         desk, seen, words = Desk(blind=blind), [], f"refused by phase_charge: {ua} nC in trial {number}"
         gate = {"armed": True, "reason": "", "subject": "S01", "map": "utah", "armed_for_s": 60}
         dose = {"window_s": 10, "total_uc": ua, "max_total_uc": 45}
-        gate |= {"device": {"emulated": True}, "dose": [dose], "on_today_s": [ua, 99], "ceiling": [ua] * 4}
+        gate |= {"device": {"emulated": True}, "dose": [dose], "on_today_s": [ua, 99], "ceiling": [ua] * 6}
         desk.controls.on_gate(gate)
         params = {"current_ua": ua} if ua else None
         best = Best({"current_ua": ua}, ua, 1, 0, 9, 1, within_reach=True)

@@ -212,7 +212,7 @@ def test_stepping_in_and_recovering_from_the_command_line(emulated, cli):
     emulated.ledger_path.write_bytes(emulated.ledger_path.read_bytes().replace(b"flash", b"flush"))
     with pytest.raises(ValueError, match="stimloop recover"):
         emulated.arm_load()
-    assert "0.8 nC a phase" in verb("recover", DUMMY_LOAD, "--reason", "edited").stdout
+    assert "No harm is in force" in verb("recover", DUMMY_LOAD, "--reason", "edited").stdout
     emulated.arm_load()
 
 

@@ -115,12 +115,35 @@ def test_every_search_plans_within_each_electrodes_climb_and_a_bar(lab, strategy
     assert lab.command("status")["stimuli"] == len(lab.loop.journal.session.trials)
 
 
+def test_a_train_that_was_stopped_because_it_hurt_still_takes_its_side_effect(lab):
+    lab.begin(STUDY)
+    lab.command("manual", params=HARMFUL)
+    number = lab.until("sending")["pending"]["number"]
+    lab.rig.call("stop")
+    lab.until()
+    with pytest.raises(Refusal, match="no answer to amend"):
+        lab.command("amend", trial=number, response=1, side_effects={"pain": 4})
+    lab.command("amend", trial=number, side_effects={"pain": 4})
+    lab.resume()
+    assert is_barred(lab)
+
+
+def test_a_response_past_twice_its_target_is_harm_too(lab):
+    lab.begin(CURRENT + CONTACTS + VALUE + 'goal = "target"\ntarget = -10\nbaseline = 0\n' + PULSES)
+    lab.command("manual", params=HARMFUL)
+    number = lab.until("awaiting")["pending"]["number"]
+    lab.command("respond", trial=number, response=-21)
+    lab.command("void", trial=number)
+    assert is_barred(lab)
+
+
 def test_a_strong_grade_in_the_questionnaire_holds_the_subject_until_it_is_corrected(lab):
     lab.begin(STUDY)
     lab.until("awaiting")
     lab.command("finish")
     for intensity, harm in ((2, []), (3, ["Hold"]), (4, ["Hold"]), (1, [])):
         lab.command("questionnaire", grades={"burning": [intensity, 1]}, rest_none=True)
+        lab.until()
         assert [each["type"] for each in lab.rig.call("harm", subject=SUBJECT)["harm"]] == harm
 
 
@@ -216,9 +239,11 @@ def test_an_event_that_no_journal_heard_of_reaches_the_export_the_analysis_and_t
 
 def test_marking_from_the_command_line_with_no_daemon_and_with_slips(stored, folder):
     verb, note = stored("dbs"), "caf\udce9\x1b[2J\x9b\nfake line"
+    assert "arming is blocked for S01" in verb("adverse", "S01", check=False).stderr
     with Bench(folder, fast=True) as bench:
         bench.start("emulate")
         bench.start("gate")
+        assert "S01 is held" in verb("arm", "S01", check=False).stderr
         assert "400 µA peak" in verb("adverse", "S01", "--session", 1, "--trial", 1, "--note", note).stdout
         assert "S01 cannot be armed" in verb("adverse", "S01", "--trial", 99, check=False).stderr
         assert "is of S01, not S1" in verb("adverse", "S1", "--trial", 1, check=False).stderr

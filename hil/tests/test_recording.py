@@ -174,7 +174,8 @@ def test_a_fall_past_its_limit_pauses_even_if_the_trial_has_no_score(wired):
     lab.wires.body.animal.variation = lambda time_s: 1
     assert "heart_rate_change of -2" in lab.until()["reason"]
     lab.resume()
-    assert lab.until("sending")["pending"]["params"] != trials(lab)[0].block.params
+    assert "even the weakest setting breaks the bar that heart_rate_change" in lab.until()["reason"]
+    assert len(lab.rig.emitted) == 1
 
 
 def test_a_validation_trial_that_goes_too_far_is_not_repeated_or_recommended(wired):

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from operator import mul
 from subprocess import PIPE, Popen
 
 import pytest
@@ -142,8 +143,14 @@ def test_commissioning_holds_each_scale_to_a_scope(device, brisk):
                 if (asked := asked + letter).endswith('": '):
                     print(NOBODY_CONNECTED, file=process.stdin, flush=True)
                 elif asked.endswith("again): "):
-                    (seen_na,) = bench.output.trains()[-1].waveform.sampled.currents_na.values()
-                    print((max(seen_na) - min(seen_na)) * 2 / 1000, file=process.stdin, flush=True)
+                    currents_na = bench.output.trains()[-1].waveform.sampled.currents_na
+                    question, asked = asked, ""
+                    if pad := re.search(r"Electrode (\d): mV", question):
+                        seen_na = currents_na[int(pad[1])]
+                        print((max(seen_na) - min(seen_na)) * 2 / 1000, file=process.stdin, flush=True)
+                    else:
+                        together = sum(map(mul, *currents_na.values())) > 0
+                        print("Together" if together else "opposite", file=process.stdin, flush=True)
             return process.wait(), process.stdout.read()
 
     def assert_not_armed():

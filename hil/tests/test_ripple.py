@@ -390,6 +390,9 @@ def test_a_front_end_of_another_kind_fails_commissioning(cli, folder, front_end,
             while prompt := os.read(operator.stderr.fileno(), 4096):
                 if b"mV peak-to-peak" in prompt:  # read the scope, across 10 kΩ
                     print(2 * rig.trains()[-1].waveform.peak_na / 100, file=operator.stdin)
+                elif b"first phase" in prompt:
+                    first = min(rig.trains()[-1].waveform.phases, key=lambda phase: phase.start_us)
+                    print("down" if first.current_na < 0 else "up", file=operator.stdin)
             assert lines in operator.stdout.read()
         passed = lines == "Passed."
         assert (operator.returncode == 0) == passed

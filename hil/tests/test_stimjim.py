@@ -299,6 +299,14 @@ def test_commissioning_needs_no_scope(cli, folder):
         assert "set 3300 µA peak, read back 329" in done.stdout
         rig.enroll("pig", measure=False)
         rig.arm("pig", map="pulses")
+        rig.gate("stop")
+        (folder / "study.toml").write_text(
+            '[parameters.frequency_hz]\nvalues = [10, 40]\n[response]\nkind = "value"\n'
+            "[stimulus]\nelectrode = 1\ncurrent_ua = 100\npulse_width_us = 260\npulse_count = 7\n"
+        )
+        cli("commission", *options, "--study", folder / "study.toml", input=NOBODY_CONNECTED + "\n")
+        last = rig.trains()[-1].waveform
+        assert (last.periods_us[:2], len(last.periods_us), last.phases[0].end_us) == ([0, 25_000], 7, 260)
 
 
 @pytest.fixture

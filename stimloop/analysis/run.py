@@ -137,5 +137,8 @@ def keep(kept: Journaled, session: Session, event: events.Event) -> None:
             change = f"amended from {said(session.trials[trial - 1].response)} to {said(response)}"
             change = "amended" if response == session.trials[trial - 1].response else change
             kept.corrections.append(Remark(trial, change + f": {reason}" * bool(reason)))
+        case events.Reported(trial, side_effects):
+            given = ", ".join(f"{name} = {value:g}" for name, value in side_effects.items())
+            kept.corrections.append(Remark(trial, f"given {given}, with no score"))
         case events.Voided(trial, reason):
             kept.corrections.append(Remark(trial, "voided" + f": {reason}" * bool(reason)))

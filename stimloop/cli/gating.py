@@ -73,13 +73,21 @@ def mark_adverse(
     daemon = Caller(places.daemon_socket(folder), timeout_s=3)
     gate, note = Caller(places.gate_socket(folder), timeout_s=60), note[:MAX_NOTE]
     try:
-        blocks = _blocks(folder, daemon, subject, trial, session) if trial or session else []
-    except ValueError as error:
-        raise Refusal(
-            f"{error}, so no ceiling is set; {gate.call('hold', subject=subject, note=note)}"
-        ) from None
-    try:
+        try:
+            blocks = _blocks(folder, daemon, subject, trial, session) if trial or session else []
+        except ValueError as error:
+            held = gate.call("hold", subject=subject, note=note)
+            raise Refusal(f"{error}, so no ceiling is set; {held}", "heard") from None
         return list(gate.call("adverse", subject=subject, note=note, blamed=blocks))
+    except Refusal as error:
+        if error.data:
+            raise
+        # The gate never had it. These are imported late so that `stop` starts fast.
+        from pathlib import Path
+
+        from stimloop.safety import inbox
+
+        raise Refusal(f"{error}. {inbox.leave(Path(places.folder(folder)), subject, note)}") from None
     finally:
         with suppress(Refusal):
             daemon.call("status")  # which makes the journal take note now

@@ -57,13 +57,16 @@ def bench(in_memory, examples, monkeypatch):
     return bench
 
 
-@pytest.mark.parametrize(("example", "top_ua"), [("cortex", 50), ("tacs", 500)])
-def test_a_real_device_is_armed_only_after_it_has_passed_at_full_current(bench, example, top_ua):
+@pytest.mark.parametrize(
+    ("example", "top_ua", "electrodes"), [("cortex", 50, [1, 31, 60, 96]), ("tacs", 500, [1, 2])]
+)
+def test_a_real_device_is_armed_only_after_it_has_passed_at_full_current(bench, example, top_ua, electrodes):
     rig = bench(example)
     with pytest.raises(ValueError, match="A1 has not passed commissioning"):
         rig.arm()
     result = rig.commission()
-    assert [point.set_na // 1000 for point in result.points] == [top_ua, top_ua // 4] * 2
+    assert [point.set_na // 1000 for point in result.points] == [top_ua, top_ua // 4] * len(electrodes)
+    assert [point.electrode for point in result.points[::2]] == electrodes
     assert (result.passed, rig.monitor.breaches) == (True, [])
     rig.restart()
     rig.arm()
@@ -114,7 +117,7 @@ def test_a_read_back_needs_no_scope(bench, monkeypatch, short_na, passed):
 
     monkeypatch.setattr(FramedDriver, "read_back_na", read_back_na)
     assert rig.commission(scope=None).passed == passed
-    peaks_ua, negative_first = iter([None, 50, 12, 50, 12]), iter([True, None, False, True, False])
+    peaks_ua, negative_first = iter([None, *[50, 12] * 4]), iter([None, *[True, False] * 4])
     scope = probing.Scope(lambda _: next(peaks_ua), lambda _: next(negative_first))  # None plays it again
     assert all(point.typed and point.agrees for point in rig.commission(scope=scope, typed=True).points)
 

@@ -344,6 +344,7 @@ def test_adverse_stops_even_when_it_is_then_refused(rig):
         with pytest.raises(ValueError, match=f"output is off, but .*{words}"):
             rig.call("adverse", subject=subject)
         assert not rig.call("status")["armed"]
+        assert rig.call("lift", subject=SUBJECT, reason="it was held")[0]["type"] == "Hold"
 
 
 def test_on_a_full_disk_nothing_is_sent(rig):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from stimloop.daemon import events
 from stimloop.firmware_bridge.stimulus import Channel, Outcome, Train
 from stimloop.hil.virtual.rig import ROLES, SUBJECT, UID
+from stimloop.safety import inbox
 from stimloop.safety import ledger as ledger_module
 from stimloop.safety.records import Adverse
 from stimloop.safety.server import methods
@@ -153,17 +154,52 @@ def test_an_event_under_another_name_holds_whoever_was_on_the_rig(rig, named, re
     rig.arm()
 
 
-def test_lifting_a_hold_leaves_real_harm_and_a_named_stimulus_is_no_slip(rig):
+def test_lifting_a_hold_leaves_real_harm(rig):
     rig.call("enroll", subject="other")
     give(rig, "a", subject="other")
     give(rig, "b")
     rig.call("adverse", subject=SUBJECT)
-    rig.call("adverse", subject="other", blamed={"id": "a", "train": train()})
-    assert in_force(rig) == ["Adverse"]
     with pytest.raises(Refusal, match="CHECK THE NAME"):
-        rig.call("adverse", subject="other")
+        rig.call("adverse", subject="other", blamed={"id": "a", "train": train()})
     rig.call("lift", subject=SUBJECT, reason="it was the other's")
     assert in_force(rig) == ["Adverse"]
+
+
+def test_an_event_blamed_on_a_sham_holds_the_subject(rig):
+    give(rig, "a")
+    with pytest.raises(Refusal, match="no stimulus with any current"):
+        rig.call("adverse", subject=SUBJECT, blamed={"id": "sham", "train": replace(train(), channels=())})
+    assert in_force(rig) == ["Hold"]
+
+
+def test_an_event_left_while_the_gate_was_down_holds_the_named_subject_and_the_latest(rig):
+    rig.call("enroll", subject="other")
+    give(rig, "a")
+    journal(rig, 1, *sent("a"))
+    assert "blocked for other and subject" in inbox.leave(rig.folder, "other", "caf\udce9")
+    assert "blocked for subject." in inbox.leave(rig.folder, "../typo", "")
+    assert "NOT RECORDED" in inbox.leave(rig.folder / "no such folder", "other", "")
+    with pytest.raises(Refusal, match="while the gate could not be reached"):
+        rig.arm()
+    rig.call("adverse", subject=SUBJECT)
+    rig.restart()
+    assert (in_force(rig), rig.call("harm", subject="other")["harm"][0]["note"]) == (["Adverse"], "caf?")
+
+
+@pytest.mark.parametrize("journaled", [True, False])
+def test_after_a_recovery_the_blame_passes_over_shams_and_takes_in_a_whole_pair(rig, ledger, journaled):
+    given = {"old": 1, "weak": 6, "strong": 10, "last": 12, "sham": 0}
+    for id, current_ua in given.items():
+        give(rig, id, current_ua)
+    rig.claim()
+    rig.stop_before_send = True
+    rig.own("deliver", id="held_back", train=train(2))
+    if journaled:
+        journal(rig, 1, *(event for id, ua in given.items() for event in sent(id, train(ua))))
+    ledger.write_bytes(ledger.read_bytes().replace(b"stopped", b"STOPPED"))
+    rig.call("recover", subject=SUBJECT, reason="edited")
+    assert rig.call("adverse", subject=SUBJECT)[4] == 4800
+    assert rig.call("standing", subject=SUBJECT)["adverse"][0]["id"] == "last"
 
 
 def test_an_event_whose_trial_was_not_found_holds_the_subject(rig):

@@ -12,6 +12,7 @@ from stimloop.safety.climb import climb_start, climb_step
 from stimloop.safety.dose import Tally
 from stimloop.safety.harm import Harms, ceiling_below, check_barred, check_harm, side_effect_of
 from stimloop.safety.subject import Subject, Wait, check_doses, rest_ns
+from stimloop.safety.upgrade import Upgrader
 from stimloop.safety.views import Standing
 
 S, NC, UC, DAY = 10**9, 10**6, 10**9, 86_400
@@ -433,3 +434,19 @@ def test_a_recalled_train_counts_in_full_is_the_suspect_and_raises_no_climb(subj
     assert broken(subject, train(11), rules, 20) == ["climb_phase_nc", "impedance_unmeasured"]
     subject.apply(replace(lost, id="open"))
     assert (subject.knows("open"), subject.knows("other")) == (True, False)
+
+
+def test_an_outcome_with_no_intent_changes_nothing(subject):
+    subject.apply(records.Settled(Outcome.NOT_DELIVERED, 0))
+    assert subject.outcomes == {}
+
+
+def test_a_ceiling_of_version_1_gains_the_new_measures_by_its_own_margin():
+    upgrade, last = Upgrader(), pulses(100, count=10)
+    # An earlier block of the pair had narrower phases.
+    ceiling = Strength(*ceiling_below([pulses(100, 10, count=100), last], 20)[:4])
+    upgrade(records.Intent("x", "a", last, 0, 0, 0))
+    marked = [upgrade(records.Adverse("", id, ceiling)) for id in ("x", "x", "unknown")]
+    assert [each.key for each in marked] == ["x-1", "x-2", "unknown-1"]
+    assert [each.ceiling for each in marked[1:]] == [(*ceiling[:4], 80_000, 800 * NC), ceiling]
+    assert upgrade(records.Lifted("all")).keys == ("x-1", "x-2", "unknown-1")
