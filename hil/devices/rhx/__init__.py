@@ -66,6 +66,7 @@ def run(stage: Stage) -> None:
         "headstages": HEADSTAGES,
         "command_port": server.commands.port,
         "data_port": server.data.port,
+        "max_unstoppable_ms": 5000,
         "impedance_folder": ".",
     }
     if physiology:
@@ -83,10 +84,10 @@ def run(stage: Stage) -> None:
                 if caught == signal.SIGUSR1:
                     plugged = not plugged
                 elif caught == signal.SIGUSR2:
-                    server.program.stop()
+                    server.program.power_off()
                     server.program = switch_on()
                 server.pull()
                 if plugged:  # and someone clicks Connect
                     server.commands.listen()
     finally:
-        server.program.stop()
+        server.program.power_off()

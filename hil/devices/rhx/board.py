@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from stimloop.hil.output import Off, On
 from stimloop.hil.waveform import Phase, Waveform
@@ -14,6 +14,7 @@ from stimloop.hil.waveform import Phase, Waveform
 RATE_HZ = 30_000
 COMPLIANCE_V = 7.0
 NEGATIVE, SETTLING, AT_LIMIT = 0x100, 0x2000, 0x8000
+HELD_US = 3600 * 10**6  # a latched current has no end of its own, so it is announced as this long
 
 
 def nearest(value: float) -> int:
@@ -84,6 +85,12 @@ class Burst:
     def end(self) -> int:
         return self.began + self.count * self.period
 
+    def place(self, electrode: int, ticks: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each tick, the number of the channel's latest pulse, and the ticks since that began."""
+        since = np.asarray(ticks, np.int64) - self.began - self.channels[electrode].delay
+        pulse = np.clip(since // self.period, 0, self.count - 1)
+        return pulse, since - pulse * self.period
+
 
 class Board:
     def __init__(self, electrodes: int, step_ua: float, emit: Callable[[On | Off], None]) -> None:
@@ -94,13 +101,19 @@ class Board:
         self.tick, self._zero_ns = 0, 0
         self._high: set[str] = set()
         self._bursts: list[Burst] = []
+        self._latched: dict[int, tuple[int, int]] = {}  # by electrode: the sign, and which amplitude
+        self._direct: On | None = None  # the current that those put out
 
     @property
     def live(self) -> bool:
-        return any(each.on for each in self._bursts) or any(each.enabled for each in self.registers.values())
+        if self._direct or any(each.on for each in self._bursts):
+            return True
+        return any(each.enabled for each in self.registers.values())
 
     def start(self, at_ns: int) -> None:
         """Nothing resets a sequencer, so one that a stop interrupted goes on."""
+        self._latched = {}
+        self._hold(at_ns)
         self._zero_ns = at_ns - self.tick * 10**9 // RATE_HZ
         if self._bursts and (burst := self._bursts[-1]).end > self.tick:
             self._announce(burst, -((burst.began - self.tick) // burst.period))
@@ -108,16 +121,30 @@ class Board:
     def advance(self, now_ns: int) -> None:
         self.tick = max(self.tick, (now_ns - self._zero_ns) * RATE_HZ // 10**9)
         if self._bursts and self._bursts[-1].end <= self.tick:
-            self.halt()
+            self._end_burst()
         self._fire(lambda each: each.on_level and (each.source in self._high) == each.on_high)
 
     def halt(self) -> None:
-        if self._bursts and (on := (burst := self._bursts[-1]).on):
-            played_us = (self._ns(self.tick) - on.at_ns) // 1000
-            played_us = on.duration_us if burst.end <= self.tick else max(0, played_us)
-            begun = sum(start_us <= played_us for start_us in on.waveform.periods_us)
-            burst.on = None
-            self._emit(Off(on.at_ns + played_us * 1000, begun))
+        """RHX leaves stimulation mode first, so the chips are never told to switch off what is on."""
+        self._end_burst()
+        for burst in self._bursts[-1:]:
+            for electrode, own in burst.channels.items():
+                _, within = burst.place(electrode, self.tick)
+                for at, width, sign, which in own.phases(burst.period):
+                    if at <= within < at + width:
+                        self._latched[electrode] = sign, which
+        self._hold(self._ns(self.tick))
+
+    def upload(self, electrode: int, registers: Registers, at_ns: int) -> None:
+        """A latched stimulator stays on, at the new amplitude."""
+        self.registers[electrode] = registers
+        if electrode in self._latched:
+            self._hold(at_ns)
+
+    def power_off(self, at_ns: int) -> None:
+        self._end_burst()
+        self._latched = {}
+        self._hold(at_ns)
 
     def set_line(self, key: str, high: bool, *, running: bool) -> None:
         if running and high != (key in self._high):
@@ -130,8 +157,7 @@ class Board:
         for burst in self._bursts:
             if not (own := burst.channels.get(electrode)) or first > burst.end + RATE_HZ:
                 continue
-            since = np.arange(first, first + count) - burst.began - own.delay
-            within = since - np.clip(since // burst.period, 0, burst.count - 1) * burst.period
+            pulse, within = burst.place(electrode, np.arange(first, first + count))
             for at, width, sign, which in (phases := own.phases(burst.period)):
                 steps = self.registers[electrode].steps[which]
                 limited = steps * self.step_ua * self.load_ohm[electrode] / 1e6 > COMPLIANCE_V
@@ -139,7 +165,34 @@ class Board:
                 words[(within >= at) & (within < at + width)] = word
             if phases and own.settle is not None:
                 words[(within >= 0) & (within < sum(phases[-1][:2]) + own.settle)] |= SETTLING
+                # A repeat's flag rises when the period is up, which is before the added tick and the pulse.
+                words[(within >= burst.period - self.added_ticks) & (pulse < burst.count - 1)] |= SETTLING
         return words
+
+    def _end_burst(self) -> None:
+        if self._bursts and (on := (burst := self._bursts[-1]).on):
+            played_us = (self._ns(self.tick) - on.at_ns) // 1000
+            played_us = on.duration_us if burst.end <= self.tick else max(0, played_us)
+            begun = sum(start_us <= played_us for start_us in on.waveform.periods_us)
+            burst.on = None
+            self._emit(Off(on.at_ns + played_us * 1000, begun))
+
+    def _hold(self, at_ns: int) -> None:
+        """Announce the direct current of the latched stimulators, in place of what they gave before."""
+        if self._direct:
+            self._emit(Off(max(at_ns, self._direct.at_ns), 1))
+            self._direct = None
+        phases = [
+            Phase(electrode, 0, HELD_US, current_na)
+            for electrode, (sign, which) in self._latched.items()
+            if (current_na := sign * self._current_na(electrode, which))
+        ]
+        if phases:
+            self._direct = On(at_ns, Waveform([0], phases), HELD_US, 0)
+            self._emit(self._direct)
+
+    def _current_na(self, electrode: int, which: int) -> int:
+        return round(self.registers[electrode].steps[which] * self.step_ua * 1000)
 
     def _fire(self, chosen: Callable[[Registers], bool]) -> None:
         channels = {
@@ -159,7 +212,7 @@ class Board:
             Phase(electrode, _us(own.delay + at), _us(own.delay + at) + _us(width), current_na)
             for electrode, own in burst.channels.items()
             for at, width, sign, which in own.phases(burst.period)
-            if (current_na := sign * round(self.registers[electrode].steps[which] * self.step_ua * 1000))
+            if (current_na := sign * self._current_na(electrode, which))
         ]
         if phases and (left := burst.count - done):
             waveform = Waveform([_us(k * burst.period) for k in range(left)], phases)

@@ -75,6 +75,7 @@ OF_AMPLIFIER = OF_OUTPUT | _table(
     _flag("EnableAmpSettle", default=True),
     _flag("MaintainAmpSettle"),
     _flag("EnableChargeRecovery"),
+    Item("Reference", "Hardware"),
 )
 READ_ONLY = _table(
     Item("Type", "ControllerStimRecord"),
@@ -86,6 +87,7 @@ READ_ONLY = _table(
     Item("ActualUpperBandwidthHertz", 7603.77),
     Item("ActualLowerBandwidthHertz", 0.0945291),
     Item("ActualDSPCutoffFreqHertz", 1.16583),
+    Item("ActualLowerSettleBandwidthHertz", 1000.0),
     Item("ActualImpedanceFreqHertz", 1000),
     Item("TCPWaveformDataOutputConnectionStatus", "Disconnected"),
 )
@@ -93,6 +95,8 @@ NEED_A_STOP = _table(
     Item("TCPNumberDataBlocksPerWrite", 10, 100),
     Item("TCPWaveformDataOutputHost", "127.0.0.1"),
     Item("TCPWaveformDataOutputPort", 5001, 9999),
+    _flag("DSPEnabled", default=True),
+    _flag("UseMedianReference"),
     _flag("UseFastSettle"),
     _flag("HeadstageGlobalSettle"),
     _flag("ChargeRecovery"),
@@ -105,6 +109,7 @@ _STEPS = ("Min", "0.01", "0.02", "0.05", "0.1", "0.2", "0.5", "1", "2", "5", "10
 GLOBAL = (READ_ONLY | NEED_A_STOP) | _table(
     Item("RunMode", "Stop"),
     Item("StimStepSizeMicroAmps", "0.5", _STEPS),
+    _choice("NotchFilterFreqHertz", "None", "50", "60"),
     _flag("UploadInProgress"),
     _flag("ImpedancesHaveBeenMeasured"),
 )

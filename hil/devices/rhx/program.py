@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from stimloop.hil.devices.rhx import memory
-from stimloop.hil.devices.rhx.board import RATE_HZ, Board, nearest
+from stimloop.hil.devices.rhx.board import RATE_HZ, SETTLING, Board, nearest
 from stimloop.hil.output import Off, On
 
 FRAMES, MAGIC = 128, bytes.fromhex("087af02e")
@@ -76,8 +76,16 @@ class Program:
     def stop(self) -> None:
         self.values["runmode"] = "Stop"
         if self.running:
-            self.board.halt()
+            self._stall()
             self.running, self.stalled, self._wound_down_ns = False, False, self._now_ns + WIND_DOWN_NS
+
+    def power_off(self) -> None:
+        self.board.power_off(self._now_ns)
+
+    def _stall(self) -> None:
+        if not self.stalled:
+            self.board.halt()
+            self.stalled = True
 
     def _obey(self, commands: list[tuple[int, str]]) -> None:
         for place, (number, command) in enumerate(commands):
@@ -182,11 +190,13 @@ class Program:
     def _upload(self, names: list[str]) -> None:
         if self.values["uploadinprogress"] == "True":
             raise ValueError("Error - Another upload cannot be started until the previous upload completes")
-        self.stalled |= self.running  # it takes the controller out of continuous mode
+        if self.running:
+            self._stall()  # it takes the controller out of continuous and stimulation modes
         registers, step_ua = self.board.registers, float(self.values["stimstepsizemicroamps"])
         for name in names:
             if electrode := self._electrodes.get(name):
-                registers[electrode] = registers[electrode].uploaded(self.channels[name], step_ua)
+                uploaded = registers[electrode].uploaded(self.channels[name], step_ua)
+                self.board.upload(electrode, uploaded, self._now_ns)
 
     def _save_impedance(self) -> None:
         text, angle = CSV_HEADER, math.radians(PHASE_DEG)
@@ -211,14 +221,20 @@ class Program:
                     layout[word, band] = [min(255, nearest(each / step_ua)) for each in amplitudes_ua]
         self._layout = [(*signal, shown) for signal, shown in layout.items()]
 
+    def _stim_words(self, name: str, first: int, count: int, shown: list[int]) -> NDArray[np.int64]:
+        words = self.board.words(self._electrodes[name], first, count, shown)
+        if self.values["headstageglobalsettle"] == "True":
+            for other, electrode in self._electrodes.items():
+                if other[0] == name[0]:  # on the same port
+                    words |= self.board.words(electrode, first, count, shown) & SETTLING
+        return words
+
     def _blocks(self, count: int) -> bytes:
         frames, first = np.zeros((count, 2 + len(self._layout)), "<u2"), self._sent
         frames[:, :2] = np.arange(first, first + count, dtype="<u4").view("<u2").reshape(-1, 2)
         for column, (name, band, shown) in enumerate(self._layout, 2):
             if band == "Stim":
-                frames[:, column] = self.board.words(
-                    self._electrodes[name], self._first_tick + first, count, shown
-                )
+                frames[:, column] = self._stim_words(name, self._first_tick + first, count, shown)
             elif band == "DC":
                 frames[:, column] = 460
             elif not name.startswith("digital"):
