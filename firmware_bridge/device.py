@@ -19,6 +19,27 @@ class DeviceFault(ValueError):
         self.electrode = electrode
 
 
+class Lead(Struct, frozen=True):
+    """How one recorded channel is taken."""
+
+    electrode: int
+    reference: tuple[int, ...]  # the electrodes whose average is subtracted; none for the hardware's own
+    settled_by: tuple[int, ...]  # the electrodes whose pulses put its amplifier into settle
+
+
+class Amplifier(Struct, frozen=True):
+    """The settings that shape a device's recording, as read from it on connecting."""
+
+    low_cutoff_hz: float
+    dsp_cutoff_hz: float | None  # a second high-pass, if it is on
+    high_cutoff_hz: float
+    notch_hz: int | None
+    settle_us: int  # for which settle outlasts each pulse
+    settle_cutoff_hz: float | None  # the low cut-off meanwhile; None if the amplifier is held at baseline
+    median_reference: bool  # whether a reference of several electrodes is their median, and not their mean
+    leads: tuple[Lead, ...]  # in the order of the recorded channels
+
+
 class Capabilities(Struct, frozen=True):
     serial: str
     emulated: bool
@@ -45,6 +66,8 @@ class Capabilities(Struct, frozen=True):
     max_duration_us: int = UNLIMITED
     # If its recording breaks around each train: how much is whole before the train, and after it.
     unbroken_ms: tuple[int, int] | None = None
+    cuts_trains: bool = True  # if not, a stop lets the train end, and the rig file sets max_duration_us
+    amplifier: Amplifier | None = None
 
     def ticks(self, time_us: int) -> int:
         """The nearest whole number."""

@@ -1,6 +1,7 @@
 """The emulated RHX against captures from the real one, its traps, and the driver against each."""
 
 import json
+import re
 import threading
 from contextlib import suppress
 
@@ -8,11 +9,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from stimloop.firmware_bridge.device import DeviceFault
+from stimloop.firmware_bridge.device import Amplifier, DeviceFault, Lead
 from stimloop.firmware_bridge.drivers.rhx import Settings
-from stimloop.firmware_bridge.drivers.rhx.stream import Stream
+from stimloop.firmware_bridge.drivers.rhx.stream import SETTLING, Stream
 from stimloop.firmware_bridge.stimulus import Channel, Outcome, Sine, SineChannel, Train
 from stimloop.hil.contract import assert_emitted
+from stimloop.hil.devices.rhx.board import HELD_US
 from stimloop.hil.devices.rhx.program import START_NS, STATUS, Program
 from stimloop.hil.devices.rhx.server import Server
 from stimloop.hil.output import On
@@ -252,10 +254,23 @@ def test_the_emulator_resumes_an_interrupted_train_with_new_currents():
     assert [(len(each.periods_us), each.peak_na) for each in window.trains()] == [(5, 50_000), (3, 99_000)]
 
 
+def test_the_emulator_raises_each_later_settle_flag_a_tick_before_its_pulse():
+    window, stream = Window(), Stream((), [1])
+    window.program.values[STATUS] = "Connected"
+    window.send(ARM, UPLOAD, RUN, F1)  # with the default period of 300 ticks
+    changes = [change for block in stream.feed(bytes(window.program.stream)) for change in block.changes]
+    flags = [each.tick for each in changes if each.word & ~each.before & SETTLING]
+    pulses = [each.tick for each in changes if each.steps < 0]
+    assert [tick - flags[0] for tick in flags] == [0, 300, 601, 902, 1203]
+    assert [tick - flags[0] for tick in pulses] == [0, 301, 602, 903, 1204]
+
+
+@pytest.mark.parametrize("global_settle", [False, True])
 @pytest.mark.parametrize("added_ticks", [0, 1])
-def test_the_first_train_is_exact_under_either_period_convention(lab, added_ticks):
+def test_the_first_train_is_exact_under_either_period_convention(lab, added_ticks, global_settle):
     lab.board.added_ticks = added_ticks
-    lab.connect()
+    lab.by_hand(f"set headstageglobalsettle {global_settle}")
+    lab.connect(watched=(2, 3))
     assert lab.play(TRAIN) == Outcome.DELIVERED
     (on,) = lab.trains()
     assert_emitted(on, TRAIN, 1)
@@ -299,6 +314,59 @@ def test_settings_left_by_others_do_not_shape_a_train_and_writes_are_safe(lab):
     assert not any("set stimstep" in text or ("triggeron" in text and "set " in text) for text in lab.writes)
 
 
+def test_only_changed_settings_are_sent_and_one_changed_in_the_window_is_put_right(lab):
+    lab.connect()
+    lab.play(TRAIN)
+    lab.by_hand("set b-001.shape triphasic")
+    lab.writes.clear()
+    assert lab.play(TRAIN) == Outcome.DELIVERED
+    sent = set(re.findall(r"set ([ab]-\d+\.(?!tcp|stimenabled|\w+amplitude)\w+)", "".join(lab.writes)))
+    assert sent == {"b-001.shape"}
+    assert_emitted(lab.trains()[1], TRAIN, 1)
+
+
+def test_a_channel_enabled_by_hand_since_connecting_plays_nothing(lab):
+    lab.connect()
+    lab.by_hand(f"{ARM}set a-000.source keypressf8;{UPLOAD}".replace("a-000", "a-007"))
+    lab.fails("enabled stimulation on A-007", TRAIN)
+    assert (lab.outcome, lab.trains()) == (Outcome.NOT_DELIVERED, [])
+
+
+def test_a_disarming_that_does_not_read_back_is_not_confirmed(lab):
+    lab.connect()
+    lab.tamper = lambda text: text.replace("set b-001.stimenabled false;", "")
+    with pytest.raises(DeviceFault, match="reads back"):
+        lab.play(TRAIN)
+    with pytest.raises(DeviceFault, match="reads back"):
+        lab.driver.abort()
+
+
+def test_the_amplifiers_settings_are_read_on_connecting(lab):
+    assert lab.connect(recorded=(3, 17, 18, 19)).amplifier.leads[0] == Lead(3, (), (3,))
+    lab.by_hand("set notchfilterfreqhertz 60;set dspenabled false;set headstageglobalsettle true")
+    for name, reference in ("a-002", "A-000,B-015"), ("b-000", "PORT B"), ("b-001", "ALL"):
+        lab.program.channels[name]["reference"] = reference
+    a, b = tuple(range(1, 17)), tuple(range(17, 33))
+    leads = Lead(3, (1, 32), a), Lead(17, b, b), Lead(18, a + b, b), Lead(19, (), b)
+    assert lab.driver.connect().amplifier == Amplifier(0.0945291, None, 7603.77, 60, 1000, 1000, False, leads)
+    lab.by_hand("set a-002.reference Z-000")
+    with pytest.raises(DeviceFault, match="unknown reference"):
+        lab.driver.connect()
+
+
+@pytest.mark.parametrize("during_train", [False, True])
+def test_a_notch_switched_on_since_connecting_is_a_fault(lab, during_train):
+    def switch(text):
+        if lab.trains() or not during_train:
+            lab.program.values["notchfilterfreqhertz"] = "50"
+        return text
+
+    lab.connect(recorded=(3,))
+    lab.tamper = switch
+    lab.fails("setting was changed", TRAIN)
+    assert len(lab.trains()) == int(during_train)
+
+
 def test_connecting_again_keeps_the_one_connection_and_undoes_what_was_done_by_hand(lab):
     lab.connect()
     lab.by_hand(f"{ARM}{UPLOAD};{RUN}")
@@ -337,11 +405,14 @@ def test_a_step_changed_since_connecting_plays_nothing(lab):
 @pytest.mark.parametrize(
     ("old", "new", "complaint", "trains"),
     [
-        ("microamps 20.0", "microamps 2;0.0", "refused a command", 0),  # as a split write reads
+        ("microamps 20;", "microamps 2;0;", "refused a command", 0),  # as a split write reads
+        ("microamps 20;", "microamps 19;", "reads back another value", 0),
+        ("get a-000.shape", "get a-000.polarity", "RHX answered", 0),
         ("manualstimtriggeron f8", "manualstimtriggeron f9", "shows no pulse", 0),
-        ("numberofstimpulses 10", "numberofstimpulses 9", "missing pulse", 1),
-        ("numberofstimpulses 10", "numberofstimpulses 11", "nobody asked", 1),
-        ("microamps 20.0", "microamps 19", "wrong period, width or current", 1),
+        # Changed in the window, after the read-back.
+        (UPLOAD, f"set a-000.numberofstimpulses 9;{UPLOAD}", "missing pulse", 1),
+        (UPLOAD, f"set a-000.numberofstimpulses 11;{UPLOAD}", "nobody asked", 1),
+        (UPLOAD, f"set a-000.polarity positivefirst;{UPLOAD}", "wrong period, width or current", 1),
         ("execute uploadstimparameters b-001", "execute uploadstimparameters z-999", "missing pulse", 1),
     ],
 )
@@ -387,7 +458,7 @@ def test_the_compliance_flag_blames_its_electrode(lab):
     [(STOP, "stopped running"), ("set a-005.tcpdataoutputenabled true", "stream broke"), (UPLOAD, "silent")],
 )
 def test_interference_with_a_run_is_a_fault(lab, command, complaint):
-    lab.connect(timeout_s=3, tail_s=60)
+    lab.connect(timeout_s=3, tail_s=60, max_unstoppable_ms=1200)
     lab.play(LONG, lab.trains)
     lab.by_hand(command)
     lab.fails(complaint)
@@ -400,10 +471,11 @@ def test_a_run_refused_for_an_upload_is_not_taken_for_running(lab):
 
 
 @pytest.mark.parametrize("new_gate", [False, True])
-def test_the_rest_of_a_stopped_train_runs_out_at_zero(lab, new_gate):
-    lab.connect()
+def test_the_rest_of_a_train_stopped_in_the_window_runs_out_at_zero(lab, new_gate):
+    lab.connect(max_unstoppable_ms=1200, tail_s=0.5)
     lab.play(LONG, lab.trains)
-    assert lab.driver.abort() in (Outcome.CUT_SHORT, Outcome.UNKNOWN)
+    lab.by_hand(STOP)
+    assert lab.driver.abort() == Outcome.UNKNOWN
     if new_gate:
         with lab.lock:
             lab.server.pull()
@@ -412,7 +484,8 @@ def test_the_rest_of_a_stopped_train_runs_out_at_zero(lab, new_gate):
     lab.driver.connect()
     start_ms = lab.driver.fail_safe.worst_start_ms
     assert lab.play(TRAIN) == Outcome.DELIVERED
-    assert [len(on.waveform.periods_us) for on in lab.trains()] == [12, 10]
+    trains = [on for on in lab.trains() if on.duration_us != HELD_US]  # the stop may have caught a phase
+    assert [len(on.waveform.periods_us) for on in trains] == [12, 10]
     assert start_ms - lab.driver.fail_safe.worst_start_ms >= 1200
 
 

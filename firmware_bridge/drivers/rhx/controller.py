@@ -4,11 +4,11 @@ import csv
 from pathlib import Path
 
 from stimloop.firmware_bridge.device import DeviceFault
-from stimloop.firmware_bridge.drivers.rhx.link import Link, Port, Waits
+from stimloop.firmware_bridge.drivers.rhx.link import Link, Port, Waits, number
 from stimloop.firmware_bridge.drivers.rhx.setup import Setup, channel_names
 
 OTHER_OUTPUTS = [f"analog-out-{n}" for n in range(1, 9)] + [f"digital-out-{n:02}" for n in range(1, 17)]
-ZERO = ("firstphaseamplitudemicroamps 0", "secondphaseamplitudemicroamps 0")
+ZERO = {"firstphaseamplitudemicroamps": "0", "secondphaseamplitudemicroamps": "0"}
 BLOCKS_PER_WRITE = 2  # a stray pulse shows no sooner than a write
 IMPEDANCE_FILE = "stimloop-impedance"
 
@@ -17,7 +17,7 @@ class Controller:
     def __init__(self, link: Link, setup: Setup) -> None:
         self._link, self._setup = link, setup
         self.names = dict(enumerate(channel_names(setup.headstages), 1))  # by electrode
-        self.armed: set[str] = set()  # those that may be, in the hardware
+        self.armed: list[str] = []  # those that may be, in the hardware
         self._others: list[str] = []
 
     def survey(self, *, fresh: bool) -> Waits[list[str]]:
@@ -33,18 +33,19 @@ class Controller:
                 if (yield from link.ask([f"get {name}.stimenabled"])).startswith("Return"):
                     self._others.append(name)
         outputs += self._others
-        enabled = yield from link.get(*(f"{name}.stimenabled" for name in outputs))
-        suspects = [name for name, value in zip(outputs, enabled, strict=True) if fresh or value != "False"]
-        self.armed = self.armed.intersection(outputs).union(suspects)
+        values = yield from link.get(*(f"{name}.stimenabled" for name in outputs))
+        suspects = [name for name, value in zip(outputs, values, strict=True) if value != "False"]
+        if fresh:  # after the enabled ones, which are the likeliest to be carrying current
+            suspects += [name for name in outputs if name not in suspects]
+        self.armed = [name for name in dict.fromkeys(self.armed + suspects) if name in outputs]
         return suspects
 
     def longest_train_s(self, names: list[str]) -> Waits[float]:
-        link, longest_us = self._link, 0.0
-        for name in set(names).difference(OTHER_OUTPUTS):
-            keys = "numberofstimpulses", "pulsetrainperiodmicroseconds", "posttriggerdelaymicroseconds"
-            count, period_us, delay_us = map(_number, (yield from link.get(*(f"{name}.{k}" for k in keys))))
-            longest_us = max(longest_us, delay_us + count * period_us)
-        return longest_us / 1e6
+        keys = "numberofstimpulses", "pulsetrainperiodmicroseconds", "posttriggerdelaymicroseconds"
+        asked = [f"{name}.{key}" for name in names if name not in OTHER_OUTPUTS for key in keys]
+        values = [number(text) for text in (yield from self._link.get(*asked))]
+        trains = zip(values[0::3], values[1::3], values[2::3], strict=True)
+        return max((delay_us + count * period_us for count, period_us, delay_us in trains), default=0) / 1e6
 
     def require_as_declared(self) -> Waits[None]:
         setup = self._setup
@@ -63,23 +64,38 @@ class Controller:
         if channel_names(fitted := (yield from self._headstages())) != list(self.names.values()):
             raise DeviceFault(f"RHX has headstages = {list(fitted)}, against the rig file; check the cables")
 
-    def arm(self, settings: dict[int, dict[str, object]]) -> Waits[None]:
+    def arm(self, settings: dict[int, dict[str, str]]) -> Waits[None]:
+        """Only what differs is sent, and nothing is uploaded until every setting has been read back."""
         yield from self.require_as_declared()
+        if theirs := (yield from self.survey(fresh=False)):  # our trigger could start it, and our stop cut it
+            raise DeviceFault(f"someone has enabled stimulation on {theirs[0].upper()} in RHX's window")
         yield from self._link.tell(*(f"execute manualstimtriggeroff f{n}" for n in range(1, 9)))
-        for electrode, own in settings.items():
-            self.armed.add(name := self.names[electrode])
-            yield from self._link.tell(*(f"set {name}.{key} {value}" for key, value in own.items()))
-            # Only once every setting was taken, for an error does not stop the rest of a write.
-            yield from self._link.tell(f"execute uploadstimparameters {name}")
+        names = [self.names[electrode] for electrode in settings]
+        self.armed += names
+        wanted = {
+            f"{self.names[electrode]}.{key}": value
+            for electrode, own in settings.items()
+            for key, value in own.items()
+        }
+        changes = yield from self._differing(wanted)
+        yield from self._link.tell(*(f"set {key} {value}" for key, value in changes.items()))
+        yield from self._require_held(changes)
+        yield from self._link.tell(*(f"execute uploadstimparameters {name}" for name in names))
 
     def disarm(self) -> Waits[None]:
-        """The times stay, so that an interrupted sequencer can run out, at zero."""
-        for name in sorted(self.armed):
-            changes = ("stimenabled false", *(() if name in OTHER_OUTPUTS else ZERO))
-            yield from self._link.tell(
-                *(f"set {name}.{change}" for change in changes), f"execute uploadstimparameters {name}"
-            )
-            self.armed.remove(name)
+        """Zero amplitude ends a current that a stop left on. The times stay, for a sequencer to run out."""
+        commands, wanted = [], {}
+        for name in self.armed:
+            own = {"stimenabled": "false"}
+            if name not in OTHER_OUTPUTS:
+                own |= ZERO
+            for key, value in own.items():
+                wanted[f"{name}.{key}"] = value
+                commands.append(f"set {name}.{key} {value}")
+            commands.append(f"execute uploadstimparameters {name}")
+        yield from self._link.tell(*commands)
+        yield from self._require_held(wanted)
+        self.armed = []
 
     def open_data(self, port: Port) -> Waits[None]:
         status = "tcpwaveformdataoutputconnectionstatus"
@@ -125,15 +141,16 @@ class Controller:
                 f"RHX left no usable {path} ({error}); it and the gate must both be able to write there"
             ) from None
 
+    def _differing(self, wanted: dict[str, str]) -> Waits[dict[str, str]]:
+        """Those of the wanted settings that RHX does not hold."""
+        held = dict(zip(wanted, (yield from self._link.get(*wanted)), strict=True))
+        return {key: value for key, value in wanted.items() if held[key].lower() != value}
+
+    def _require_held(self, wanted: dict[str, str]) -> Waits[None]:
+        if wrong := (yield from self._differing(wanted)):
+            key = next(iter(wrong))
+            raise DeviceFault(f"RHX was sent {key} {wanted[key]}, and reads back another value")
+
     def _headstages(self) -> Waits[tuple[int, ...]]:
         counts = yield from self._link.get(*(f"{port}.numberamplifierchannels" for port in "abcd"))
-        return tuple(int(_number(count)) for count in counts)
-
-
-def _number(text: str) -> float:
-    try:
-        if 0 <= (value := float(text)) <= 1e6:
-            return value
-    except ValueError:
-        pass
-    raise DeviceFault(f"RHX holds {text} where a number belongs; restart RHX")
+        return tuple(int(number(count)) for count in counts)

@@ -1,6 +1,9 @@
 """Each train is: stop, upload, run, wait `lead_s`, trigger, count, wait `tail_s`, stop, disarm.
 
 Those steps are a generator that `poll` advances, so a stop is heard between any two of them.
+
+RHX cannot cut a train: stopping its run in mid-phase leaves that current on until the channel's next upload.
+So a run is stopped only when every train has ended, and `max_unstoppable_ms` bounds that wait.
 """
 
 import math
@@ -11,8 +14,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stimloop.firmware_bridge.device import Capabilities, Device, DeviceFault, FailSafe, Samples
+from stimloop.firmware_bridge.device import Amplifier, Capabilities, Device, DeviceFault, FailSafe, Samples
 from stimloop.firmware_bridge.drivers.rhx import pulses
+from stimloop.firmware_bridge.drivers.rhx.amplifier import read_amplifier
 from stimloop.firmware_bridge.drivers.rhx.controller import Controller
 from stimloop.firmware_bridge.drivers.rhx.link import Link, Port, T, Waits, pause
 from stimloop.firmware_bridge.drivers.rhx.setup import Setup
@@ -26,6 +30,7 @@ SWEEP_S = 10  # for which one measurement of all impedances serves
 KEY_DOWN_S = 0.005  # RHX's own trigger pulse can fall between two samples
 QUIET_S = 0.02  # of stream that must show no pulse, before and after any train
 TRIGGER_S = 1.0  # within which a trigger must show
+MARGIN_S = 0.05  # after a train should have ended: for clock drift, and a sample added to each period
 IF_HOST_DIES = "the train ends by itself, but RHX keeps its channels armed and its F8 key plays them again"
 
 
@@ -42,8 +47,13 @@ class RhxDriver(Device):
         self._due_ns = math.inf  # for the task's present stage
         self._train: Train | None = None  # from `play` until its outcome is given
         self._outcome = Outcome.NOT_DELIVERED  # were it to end now
+        self._unstoppable_s = setup.max_unstoppable_ms / 1000
+        self._trigger_unanswered = False
+        self._ended_ns = 0.0  # by when any train of the present run will have
+        self._amplifier: Amplifier | None = None  # as it was on connecting
         self._stream: Stream | None = None  # of the present run
-        self._tally, self._settles = pulses.Tally(), list[int]()
+        self._tally = pulses.Tally()
+        self._settles: dict[int, list[int]] = {}  # for a probed electrode, the ticks at which its flag rose
         self._zero_ns = self._fed_ns = 0  # when position 0 was, and when the stream last moved
         self._run_began, self._position, self._train_began = 0, 0, -1
         self._samples: list[Samples] = []
@@ -52,9 +62,10 @@ class RhxDriver(Device):
         self._owe(0)
 
     def connect(self) -> Capabilities:
-        self._finish(self._connect(), SLOW_S)
+        self._finish(self._connect(), self._unstoppable_s + SLOW_S)
         self._zero_ns, self._position, self._train_began = self._clock.live_ns(), 0, -1
-        return replace(self._device, serial=f"{self._setup.serial} with RHX {self._link.version}")
+        serial = f"{self._setup.serial} with RHX {self._link.version}"
+        return replace(self._device, serial=serial, amplifier=self._amplifier)
 
     def play(self, train: Stimulus) -> None:
         if not isinstance(train, Train):
@@ -80,7 +91,7 @@ class RhxDriver(Device):
         return None
 
     def abort(self) -> Outcome:
-        self._finish(self._make_safe(), self._setup.timeout_s)
+        self._finish(self._make_safe(), self.fail_safe.worst_stop_ms / 1000)
         return self._outcome
 
     def impedance_ohm(self, electrode: int) -> int:
@@ -103,6 +114,10 @@ class RhxDriver(Device):
         yield from self._make_safe()
         yield from self._controller.require_as_declared()
         (self._link.version,) = yield from self._link.get("version")
+        if self._setup.recorded:
+            # `get` reads RHX's memory. This puts its settle and bandwidth settings into the hardware.
+            yield from self._link.tell("execute uploadampsettlesettings")
+            self._amplifier = yield from self._read_amplifier()
         if not self._data.sock:
             yield from self._controller.open_data(self._data)
 
@@ -116,11 +131,38 @@ class RhxDriver(Device):
             self._data.close()
             self._link.open()
             self._fresh, self._added_ticks = True, None
+        yield from self._let_our_train_end()
+        yield from self._let_their_train_end()
         yield from self._link.stop()
+        self._trigger_unanswered, self._ended_ns = False, 0
         theirs = yield from self._controller.survey(fresh=self._fresh)
         yield from self._controller.disarm()
         self._owe(max(self._owed_s, (yield from self._controller.longest_train_s(theirs))))
         self._fresh = False
+
+    def _let_our_train_end(self) -> Waits[None]:
+        """By the clock, since the stream may be what failed. If RHX stops first, disarming cannot wait."""
+        if self._link.running and self._trigger_unanswered:
+            yield from self._link.answers()
+            self._note_train(self._unstoppable_s)
+            self._trigger_unanswered = False
+        while self._link.running and self._clock.live_ns() < self._ended_ns:
+            yield
+
+    def _let_their_train_end(self) -> Waits[None]:
+        """A run that an earlier gate or a person began may be in the middle of a train."""
+        if self._link.running:
+            return
+        yield from self._link.answers()
+        if (yield from self._link.get("runmode")) == ["Stop"]:
+            return
+        theirs = yield from self._controller.survey(fresh=self._fresh)
+        if train_s := (yield from self._controller.longest_train_s(theirs)):
+            yield from pause(self._clock, min(train_s, self._unstoppable_s) + MARGIN_S)
+
+    def _note_train(self, length_s: float) -> None:
+        """One of that length has begun, or may have, by now."""
+        self._ended_ns = max(self._ended_ns, self._clock.live_ns() + (length_s + MARGIN_S) * S)
 
     def _play(self, train: Train, earlier: Waits[Outcome | None] | None) -> Waits[Outcome]:
         setup, device, electrodes = self._setup, self._device, [each.electrode for each in train.channels]
@@ -132,6 +174,7 @@ class RhxDriver(Device):
             while self._owed_s:
                 yield
         yield from self._stop()
+        yield from self._require_same_amplifier()
         if electrodes and self._added_ticks is None:
             self._added_ticks = yield from self._measure_added_ticks(electrodes[0])
         yield from self._arm(train, self._added_ticks or 0)
@@ -143,7 +186,7 @@ class RhxDriver(Device):
         self._allow(length / device.tick_hz + setup.tail_s + TRIGGER_S + setup.timeout_s)
         self._tally.expect(train, device)
         if electrodes:
-            yield from self._trigger()
+            yield from self._trigger(train)
         else:
             self._tally.began = self._ticks
         latest = self._ticks + TRIGGER_S * device.tick_hz + device.ticks(device.max_delay_us)
@@ -151,33 +194,34 @@ class RhxDriver(Device):
             if self._ticks > latest:
                 raise DeviceFault("RHX took the trigger, and its stream shows no pulse")
             yield
-        self._outcome = Outcome.CUT_SHORT
-        yield from self._reach(self._tally.began + length)
-        self._outcome = Outcome.UNKNOWN  # it was whole, but a key could still repeat it unseen
         yield from self._reach(self._tally.began + length + (setup.tail_s + QUIET_S) * device.tick_hz)
 
         self._allow(setup.timeout_s)
         yield from self._stop()
         yield from self._controller.disarm()
+        yield from self._require_same_amplifier()  # the notch and the references can change during a run
         self._train, self._outcome = None, Outcome.DELIVERED
         return self._outcome
 
     def _measure_added_ticks(self, electrode: int) -> Waits[int]:
-        """Firmware may add a tick to each period. Two pulses of no current show it, by their settle flags."""
+        """Firmware may add a tick to each period. Pulses of no current show it, by their settle flags.
+
+        Every flag but the first comes before that tick, so only the later ones are a true period apart.
+        """
         width_us = self._device.time_us(3)
-        blank = Train((Channel(electrode, 0, 0),), width_us, 0, width_us, 100_000, 2)
+        blank = Train((Channel(electrode, 0, 0),), width_us, 0, width_us, 100_000, 3)
         yield from self._arm(blank, 0)
         yield from self._run([electrode])
         yield from self._reach(2 * self._device.ticks(blank.duration_us))  # an interrupted one runs out
-        self._settles.clear()
-        yield from self._trigger()
+        settles = self._settles[electrode] = list[int]()
+        yield from self._trigger(blank)
         latest = self._ticks + TRIGGER_S * self._device.tick_hz
-        while len(self._settles) < 2:
+        while len(settles) < 3:
             if self._ticks > latest:
                 raise DeviceFault("RHX took a trigger, and its stream shows no sign of it")
             yield
-        added = self._settles[1] - self._settles[0] - self._device.period_ticks(blank.frequency_millihz)
-        yield from self._reach(self._settles[1] + QUIET_S * self._device.tick_hz)
+        added = settles[2] - settles[1] - self._device.period_ticks(blank.frequency_millihz)
+        yield from self._reach(settles[2] + QUIET_S * self._device.tick_hz)
         if added not in (0, 1):
             raise DeviceFault(f"this controller plays a wrong period, by {added} samples")
         yield from self._stop()
@@ -192,15 +236,25 @@ class RhxDriver(Device):
             }
         )
 
-    def _trigger(self) -> Waits[None]:
+    def _read_amplifier(self) -> Waits[Amplifier]:
+        return read_amplifier(self._link, self._controller.names, self._setup.recorded)
+
+    def _require_same_amplifier(self) -> Waits[None]:
+        if self._amplifier and (yield from self._read_amplifier()) != self._amplifier:
+            raise DeviceFault("a filter, reference or settle setting was changed in RHX while it was armed")
+
+    def _trigger(self, train: Train) -> Waits[None]:
+        self._trigger_unanswered = True
         yield from self._link.tell(f"execute manualstimtriggeron {pulses.KEY}")
+        self._note_train(self._device.duration_us(train) / 1e6)
+        self._trigger_unanswered = False
         yield from pause(self._clock, KEY_DOWN_S)
         yield from self._link.tell(f"execute manualstimtriggeroff {pulses.KEY}")
 
     def _run(self, electrodes: Iterable[int]) -> Waits[None]:
         stream = Stream(self._setup.recorded, {*electrodes, *self._setup.watched} or {1})
         yield from self._controller.select(stream.signals)
-        self._stream, self._tally, self._settles = stream, pulses.Tally(), []
+        self._stream, self._tally, self._settles = stream, pulses.Tally(), {}
         self._ohm, self._fed_ns = {}, self._clock.live_ns()
         # RHX counts each run from 0. The host's clock places it, and the time between runs stays a gap.
         self._run_began = max(self._position, (self._fed_ns - self._zero_ns) * self._device.tick_hz // S)
@@ -225,10 +279,14 @@ class RhxDriver(Device):
         data, now_ns = self._data.read(), self._clock.live_ns()
         if not self._stream:
             return
-        for block in self._stream.feed(data):
-            self._take(block)
-            self._fed_ns = self._fed_ns and now_ns
-        self._tally.require_none_missed(self._ticks)
+        try:
+            for block in self._stream.feed(data):
+                self._take(block)
+                self._fed_ns = self._fed_ns and now_ns
+            self._tally.require_none_missed(self._ticks)
+        except DeviceFault:
+            self._note_train(self._unstoppable_s)  # what is playing is not known to be what was sent
+            raise
         if self._owed_s and self._ticks > (1.1 * self._owed_s + QUIET_S) * self._device.tick_hz:
             self._owe(0)
         if self._fed_ns and not self._link.running:
@@ -239,8 +297,8 @@ class RhxDriver(Device):
     def _take(self, block: Block) -> None:
         for change in block.changes:
             self._tally.see(change)
-            if self._added_ticks is None and change.word & SETTLING and not change.before & SETTLING:
-                self._settles.append(change.tick)
+            if change.electrode in self._settles and change.word & SETTLING and not change.before & SETTLING:
+                self._settles[change.electrode].append(change.tick)
         if self._tally.began is not None:
             self._train_began = self._run_began + self._tally.began
         self._position = self._run_began + self._ticks
@@ -270,5 +328,6 @@ class RhxDriver(Device):
         """Note how long RHX must run at zero before the next upload, which puts off the next train."""
         self._owed_s, setup = time_s, self._setup
         start_s = 1.1 * time_s + 2 * setup.timeout_s + setup.lead_s + TRIGGER_S
-        stop_ms, start_ms = math.ceil(setup.timeout_s * 1000), math.ceil(start_s * 1000)
+        stop_ms = setup.max_unstoppable_ms + math.ceil((MARGIN_S + setup.timeout_s) * 1000)
+        start_ms = math.ceil(start_s * 1000)
         self.fail_safe = FailSafe(stop_ms, start_ms, IF_HOST_DIES, stays_live=True)

@@ -1,6 +1,5 @@
 """RHX's two sockets. Whatever takes time is a generator, which yields when it has to wait."""
 
-import re
 import socket
 from collections.abc import Generator, Iterable
 from typing import TypeAlias, TypeVar
@@ -25,6 +24,15 @@ def pause(clock: Clock, time_s: float) -> Waits[None]:
         yield
 
 
+def number(text: str) -> float:
+    try:
+        if 0 <= (value := float(text)) <= 1e6:
+            return value
+    except ValueError:
+        pass
+    raise DeviceFault(f"RHX holds {text} where a number belongs; restart RHX")
+
+
 class Port:
     """Closed only when it has failed, because a person must then let the next client in."""
 
@@ -43,12 +51,14 @@ class Port:
     def write(self, text: str) -> None:
         try:
             self._opened().sendall(text.encode())
+            self._acknowledge_at_once()
         except OSError as error:
             raise self._lost(error) from None
 
     def read(self) -> bytes:
         try:
             if data := self._opened().recv(READ_BYTES):
+                self._acknowledge_at_once()
                 return data
             raise ConnectionResetError("it closed the connection")
         except BlockingIOError:
@@ -60,6 +70,13 @@ class Port:
         if self.sock:
             self.sock.close()
         self.sock = None
+
+    def _acknowledge_at_once(self) -> None:
+        """RHX holds each reply until the last is acknowledged, which Linux would put off for 40 ms.
+
+        The option does not last, so it is set after each use of the socket.
+        """
+        self._opened().setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def _opened(self) -> socket.socket:
         if not self.sock:
@@ -101,10 +118,14 @@ class Link:
             writes[-1] += f"{command};"
         for text in filter(None, writes):
             self._write(text)
-            while self._unanswered():
-                yield
-            reply += self._take()
+            reply += yield from self.answers()
         return reply
+
+    def answers(self) -> Waits[str]:
+        """Wait until RHX has obeyed every write so far."""
+        while self._unanswered():
+            yield
+        return self._take()
 
     def tell(self, *commands: str) -> Waits[None]:
         if complaint := (yield from self.ask(commands)):
@@ -112,10 +133,11 @@ class Link:
 
     def get(self, *names: str) -> Waits[list[str]]:
         reply = yield from self.ask(f"get {name}" for name in names)
-        pattern = "".join(rf"Return: {re.escape(name.split('.')[-1])} (\S+)" for name in names)
-        if not (found := re.fullmatch(pattern, reply, re.IGNORECASE)):
+        complaint, *returns = reply.split("Return: ")
+        pairs = [each.partition(" ") for each in returns]
+        if complaint or [key.lower() for key, _, _ in pairs] != [n.split(".")[-1].lower() for n in names]:
             raise DeviceFault(f"RHX answered {reply[:200]!r} when asked for {names[0]}")
-        return list(found.groups())
+        return [value for _, _, value in pairs]
 
     def run(self) -> None:
         """RHX holds back the rest of this write until the run has wound down, whoever ends it."""
@@ -123,7 +145,7 @@ class Link:
         self.port.write("set runmode run;get version;")
 
     def stop(self) -> Waits[None]:
-        """It goes out at once, even while an earlier write is unanswered."""
+        """Not during a train: a phase would stay on. It goes out even while a write is unanswered."""
         ours, stops, again_ns = self.running, 0, 0.0
         while not stops or self.running or self._unanswered():
             if self._clock.live_ns() >= again_ns:  # one that RHX read together with a run is held back too

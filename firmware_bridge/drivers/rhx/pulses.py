@@ -10,18 +10,24 @@ KEY = "f8"
 SETTLE_US = 1000  # after each pulse; the refractory period may be no shorter
 
 
-def settings(train: Train, channel: Channel, device: Capabilities, added_ticks: int) -> dict[str, object]:
-    """All of a channel's, since RHX's window can change any. `added_ticks` lengthen each period."""
+def settings(train: Train, channel: Channel, device: Capabilities, added_ticks: int) -> dict[str, str]:
+    """All of a channel's, since RHX's window can change any. `added_ticks` lengthen each period.
+
+    Numbers have the six digits with which RHX reads them back. That is within 0.5 µs of any time.
+    """
 
     def exact_us(ticks: int) -> str:
-        return f"{ticks * 1e6 / device.tick_hz:.3f}"
+        return f"{ticks * 1e6 / device.tick_hz:g}"
+
+    def exact_ua(steps: int) -> str:
+        return f"{abs(steps) * device.current_step_na / 1000:g}"
 
     (first_ticks, first_steps), (gap_ticks, _), (second_ticks, second_steps) = _parts(train, channel, device)
     return {
         "shape": "biphasicwithinterphasedelay" if gap_ticks else "biphasic",
         "polarity": "negativefirst" if train.cathodic_first else "positivefirst",
-        "firstphaseamplitudemicroamps": abs(first_steps) * device.current_step_na / 1000,
-        "secondphaseamplitudemicroamps": abs(second_steps) * device.current_step_na / 1000,
+        "firstphaseamplitudemicroamps": exact_ua(first_steps),
+        "secondphaseamplitudemicroamps": exact_ua(second_steps),
         "firstphasedurationmicroseconds": exact_us(first_ticks),
         "interphasedelaymicroseconds": exact_us(gap_ticks),
         "secondphasedurationmicroseconds": exact_us(second_ticks),
@@ -30,13 +36,13 @@ def settings(train: Train, channel: Channel, device: Capabilities, added_ticks: 
         "triggerhighorlow": "high",
         "posttriggerdelaymicroseconds": exact_us(device.ticks(channel.delay_us)),
         "pulseortrain": "pulsetrain" if train.pulse_count > 1 else "singlepulse",
-        "numberofstimpulses": train.pulse_count,
+        "numberofstimpulses": str(train.pulse_count),
         "pulsetrainperiodmicroseconds": exact_us(device.period_ticks(train.frequency_millihz) - added_ticks),
-        "refractoryperiodmicroseconds": SETTLE_US,
+        "refractoryperiodmicroseconds": str(SETTLE_US),
         "enableampsettle": "true",
         "maintainampsettle": "false",
-        "prestimampsettlemicroseconds": 0,
-        "poststimampsettlemicroseconds": SETTLE_US,
+        "prestimampsettlemicroseconds": "0",
+        "poststimampsettlemicroseconds": str(SETTLE_US),
         "enablechargerecovery": "false",
         "stimenabled": "true",
     }

@@ -29,6 +29,8 @@ class Setup(DeviceSettings, frozen=True, kw_only=True):
     watched: tuple[int, ...] = ()
     lead_s: Seconds = 0.0
     tail_s: Seconds = 0.0
+    # The longest train that the lab accepts a stop letting end. The default is as long as RHX takes to stop.
+    max_unstoppable_ms: Annotated[int, Meta(ge=1, le=256_000)] = 200
     timeout_s: Annotated[float, Meta(ge=1, le=30)] = 3.0
     impedance_folder: str = ""
 
@@ -63,5 +65,7 @@ class Setup(DeviceSettings, frozen=True, kw_only=True):
             max_delay_us=500_000,
             max_pulse_count=256,
             min_frequency_millihz=1000,
+            max_duration_us=self.max_unstoppable_ms * 1000,
             unbroken_ms=(round(self.lead_s * 1000), round(self.tail_s * 1000)),
+            cuts_trains=False,
         )

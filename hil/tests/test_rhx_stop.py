@@ -1,0 +1,262 @@
+"""Every way that an RHX train can be interrupted, at every tick of a pulse, before the monitor.
+
+There are no sockets and no real time. Each look at the command port takes exactly one period of the train,
+so whatever the driver does while the train plays lands on the same tick of a later pulse.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from stimloop.firmware_bridge.device import DeviceFault
+from stimloop.firmware_bridge.drivers.rhx import Settings
+from stimloop.firmware_bridge.stimulus import Channel, Outcome, Train
+from stimloop.hil.contract import DriverContract
+from stimloop.hil.devices.rhx.program import STATUS, Program
+from stimloop.hil.monitor import Monitor
+from stimloop.hil.output import On
+from stimloop.service.clock import Clock
+
+TRAIN = Train((Channel(1, 20_000, 20_000), Channel(2, 9000, 9000, 100)), 167, 67, 167, 250_000, 40)
+PERIOD_NS, TICK_NS = 4_000_000, 33_333
+PULSE_TICKS = 15  # from the first electrode's first phase to the end of the second's last
+F8, STOP = "execute manualstimtriggerpulse f8", "set runmode stop"
+
+
+class Wire:
+    """Stands in for one of the driver's ports."""
+
+    def __init__(self, rig, idle):
+        self._rig, self._idle, self.sock, self.cut = rig, idle, None, False
+
+    def open(self):
+        self.sock = self._idle
+
+    def close(self):
+        self.sock = None
+
+    def _require_whole(self):
+        if self.cut:
+            self.close()
+            raise DeviceFault("the link is cut")
+
+
+class Commands(Wire):
+    unread = None  # while RHX hangs, what it has yet to read
+
+    def write(self, text):
+        self._require_whole()
+        if self.unread is None:
+            self._rig.program.hear(text)
+        else:
+            self.unread += text
+
+    def read(self):
+        self._rig.go_to(self._rig.time_ns + PERIOD_NS)
+        self._require_whole()
+        replies, self._rig.program.replies = self._rig.program.replies, ""
+        return replies.encode()
+
+
+class Data(Wire):
+    def open(self):
+        super().open()
+        self._rig.program.values[STATUS] = "Connected"
+
+    def read(self):
+        self._require_whole()
+        data, self._rig.program.stream = bytes(self._rig.program.stream), bytearray()
+        return data
+
+
+class Rig(Clock):
+    def __init__(self, monkeypatch, idle):
+        self.time_ns, self.edges = 0, []
+        self.program = Program((16,), 1, self.edges.append)
+        self.board = self.program.board
+        self.commands, self.data = Commands(self, idle), Data(self, idle)
+        ports = {5000: self.commands, 5001: self.data}
+        monkeypatch.setattr("stimloop.firmware_bridge.drivers.rhx.driver.Port", lambda _, port: ports[port])
+
+    def live_ns(self):
+        return self.time_ns
+
+    def go_to(self, time_ns):
+        self.time_ns = time_ns
+        self.program.advance(time_ns)
+
+    def start_gate(self, **keys):
+        self.commands.close()
+        self.program.values[STATUS] = "Disconnected"
+        self.driver = Settings(serial="A1", step_ua=1, headstages=(16,), **keys).open(Path(), self)
+        self.driver.connect()
+
+    def poll_until(self, look=lambda: False):
+        for _ in range(5000):
+            if found := self.driver.poll() or look():
+                return found
+        raise TimeoutError
+
+    def land(self, tick):
+        """Move to the middle of that tick of the latest train's second pulse."""
+        self.go_to(self.edges[-1].at_ns + PERIOD_NS + tick * TICK_NS + TICK_NS // 2)
+
+    def play_to(self, tick):
+        self.driver.play(TRAIN)
+        self.poll_until(lambda: self.edges)
+        self.land(tick)
+
+    def abort(self):
+        began_ns, outcome = self.time_ns, self.driver.abort()
+        self.stop_ms = (self.time_ns - began_ns) / 1e6
+        assert self.stop_ms <= self.driver.fail_safe.worst_stop_ms
+        return outcome
+
+    def fault(self, complaint):
+        with pytest.raises(DeviceFault, match=complaint):
+            self.poll_until()
+        assert self.abort() == Outcome.UNKNOWN
+
+    def breaches(self):
+        monitor = Monitor(DriverContract.rig_file.read_text(), "pulses")
+        for edge in self.edges:
+            monitor.observe(edge)
+        return monitor.breaches
+
+    def assert_whole_trains(self, count):
+        assert self.breaches() == []
+        assert [off.periods for off in self.edges[1::2]] == [TRAIN.pulse_count] * count
+        assert not self.board.live
+        assert not self.program.running
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    with open(os.devnull) as idle:  # always readable, so the driver never sleeps
+        rig = Rig(monkeypatch, idle)
+        rig.start_gate()
+        yield rig
+
+
+def stop(rig):
+    assert rig.abort() == Outcome.UNKNOWN
+
+
+def stop_after_the_trigger_is_answered(rig):
+    for _ in range(5):
+        rig.driver.poll()
+    stop(rig)
+    assert rig.stop_ms < rig.driver.fail_safe.worst_stop_ms / 10  # it waits for this train, and no longer
+
+
+def compliance_limit(rig):
+    rig.board.load_ohm[1] = 1e7
+    rig.fault("compliance")
+
+
+def lost_stream(rig):
+    rig.data.cut = True
+    rig.fault("cut")
+
+
+def broken_stream(rig):
+    rig.program.hear("set a-005.tcpdataoutputenabled true")
+    rig.fault("stream broke")
+
+
+def lost_link(rig):
+    rig.commands.cut = True
+    with pytest.raises(DeviceFault, match="cut"):
+        rig.driver.abort()
+    rig.commands.cut = False
+    stop(rig)
+
+
+def connecting_again(rig):
+    rig.driver.connect()
+
+
+def new_gate(rig):
+    rig.start_gate()
+
+
+@pytest.mark.parametrize("tick", range(PULSE_TICKS + 1))
+@pytest.mark.parametrize(
+    "interrupt",
+    [
+        stop,
+        stop_after_the_trigger_is_answered,
+        compliance_limit,
+        lost_stream,
+        broken_stream,
+        lost_link,
+        connecting_again,
+        new_gate,
+    ],
+)
+def test_an_interrupted_train_ends_whole_and_leaves_no_current_on(rig, interrupt, tick):
+    rig.play_to(tick)
+    interrupt(rig)
+    rig.assert_whole_trains(1)
+
+
+@pytest.mark.parametrize("tick", range(PULSE_TICKS + 1))
+def test_a_bare_stop_in_mid_phase_fails_the_monitor_until_the_driver_zeroes_the_channel(rig, tick):
+    rig.play_to(tick)
+    rig.program.hear(STOP)
+    if tick == PULSE_TICKS:  # the pulse is over
+        assert rig.breaches() == []
+        return
+    assert isinstance(rig.edges[-1], On)
+    assert any("max_phase_charge_nc" in breach for breach in rig.breaches())
+    rig.fault("stopped running")
+    held, ended = rig.edges[-2:]
+    assert ended.at_ns - held.at_ns < TRAIN.duration_us * 1000 - 2 * PERIOD_NS  # not waiting for the train
+    assert not rig.board.live
+
+
+def test_a_train_from_the_f8_key_is_let_end(rig):
+    rig.start_gate(tail_s=5)
+    rig.play_to(0)
+    tail_ns = rig.time_ns + 2 * TRAIN.pulse_count * PERIOD_NS
+    rig.poll_until(lambda: rig.time_ns > tail_ns)
+    rig.program.hear(F8)
+    rig.land(1)
+    rig.fault("nobody asked")
+    rig.assert_whole_trains(2)
+
+
+def test_no_stop_is_queued_behind_a_trigger_that_rhx_has_not_read(rig):
+    rig.driver.play(TRAIN)
+    rig.poll_until(lambda: rig.board.registers[2].steps[0] and rig.program.running)
+    rig.commands.unread = ""
+    rig.poll_until(lambda: "triggeron" in rig.commands.unread)
+    with pytest.raises(DeviceFault, match="did not finish"):
+        rig.driver.abort()
+    unread, rig.commands.unread = rig.commands.unread, None
+    rig.program.hear(unread)
+    rig.land(1)
+    stop(rig)
+    rig.assert_whole_trains(1)
+
+
+@pytest.mark.parametrize("armed", [False, True])
+def test_a_stop_before_the_trigger_waits_for_no_train(rig, armed):
+    rig.start_gate(max_unstoppable_ms=60_000, lead_s=10, recorded=(3,))
+    if armed:
+        rig.driver.play(replace(TRAIN, frequency_millihz=1000))
+    rig.poll_until(lambda: rig.program.running and bool(rig.board.registers[2].steps[0]) == armed)
+    rig.abort()
+    assert rig.stop_ms < 1000  # of the emulator's time
+    rig.assert_whole_trains(0)
+
+
+def test_the_longest_train_ends_within_the_declared_stop(rig):
+    rig.start_gate(max_unstoppable_ms=4000, timeout_s=1)
+    rig.driver.play(replace(TRAIN, frequency_millihz=10_000))
+    rig.poll_until(lambda: rig.edges)
+    stop(rig)
+    assert rig.stop_ms > 4000
+    rig.assert_whole_trains(1)
