@@ -1,19 +1,47 @@
-"""A study of pulses moved onto a device's clock, so that journal and model hold what is emitted."""
+"""Fits a study to a device: refuses what does not suit, and moves pulses onto the device's clock."""
 
+import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from stimloop.daemon.amplifier_fit import require_faithful
 from stimloop.daemon.study import Study
+from stimloop.daemon.trains import Trains
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.models.region import NothingAllowed
 from stimloop.models.space import Space
+from stimloop.safety.limits import Limits
+from stimloop.service.errors import Refusal
 
 MOST_CHANGE = 0.05  # of a width or a frequency; more would be another stimulus
 
 
+def require_suited(study: Study, limits: Limits, device: Capabilities) -> None:
+    """For the start or resumption of a session. Reading a journal never comes here."""
+    played = fitted(study, device)[0]
+    if not device.cuts_trains and played.stimulus.waveform != "sine":
+        longest_ms = min(_longest_train_ms(Trains(played, device), device), float(limits.max_train_ms))
+        if longest_ms > device.max_duration_us / 1000:
+            raise Refusal(
+                f"this device cannot cut a train, so a stop lets it end. The study's trains last up to "
+                f"{longest_ms:g} ms, against max_unstoppable_ms = {device.max_duration_us // 1000}. "
+                f"Shorten them or, if a stop may take that long, set it to {math.ceil(longest_ms)} "
+                "in the rig file's [device]"
+            )
+    if device.amplifier:
+        require_faithful(played, device.amplifier)
+
+
+def _longest_train_ms(trains: Trains, device: Capabilities) -> float:
+    if "pulse_count" not in (*trains.fixed, *trains.space.axes):
+        return trains.span("train_duration_ms")[1]
+    slowest_millihz = max(1, round(trains.span("frequency_hz")[0] * 1000))
+    return device.time_us(round(trains.span("pulse_count")[1]) * device.period_ticks(slowest_millihz)) / 1000
+
+
 def fitted(study: Study, device: Capabilities | None) -> tuple[Study, list[str]]:
-    """Also returns a note on each change. Only a device with a `tick_hz` needs any."""
+    """So that journal and model hold what is emitted. Also returns a note on each change."""
     if not device or not device.tick_hz or study.stimulus.waveform == "sine":
         return study, []
 

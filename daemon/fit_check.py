@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from stimloop.daemon.bedside import require_guardable
-from stimloop.daemon.device_fit import fitted
+from stimloop.daemon.device_fit import fitted, require_suited
 from stimloop.daemon.opening import opening
 from stimloop.daemon.session import constraints_of
 from stimloop.daemon.study import Study
@@ -38,6 +38,8 @@ def fit(study: Study, limits: Limits, device: Capabilities | None) -> Fit:
     """Refuses a study that could never begin."""
     require_guardable(study, limits, device)
     require_like_rig(study, limits)
+    if device:
+        require_suited(study, limits, device)
     constraints, (study, changes) = constraints_of(study, device), fitted(study, device)
     trains, space = constraints.trains, constraints.trains.space
     rig = constraints.of_rig(limits, device)
@@ -68,6 +70,8 @@ def fit(study: Study, limits: Limits, device: Capabilities | None) -> Fit:
         ranges[name] = float(permitted.floor[axis.columns].min()), float(permitted.top[axis.columns].max())
         if len(stepped.levels[axis.columns[0]]) < len(own.levels[axis.columns[0]]):
             notes.append(f"only values of {name} on the device's step of {rig.steps[name]:g} will be used")
+    if device and not device.cuts_trains:
+        notes.append("this device cannot cut a train, so a stop lets the train under way end")
     binding = {name: share for name, share in sorted(refused.items(), key=lambda item: -item[1]) if share}
     return Fit(float(permitted.contains(settings).mean()), binding, ranges, changes + notes)
 
