@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from stimloop.daemon import earlier, events
 from stimloop.daemon.chooser import BROKEN_OPENING
+from stimloop.daemon.device_fit import require_suited
 from stimloop.daemon.journal import Journal
 from stimloop.daemon.loop import Loop
 from stimloop.daemon.questionnaire import Grades, completed
@@ -289,6 +290,7 @@ class Desk:
                     f"this session is on {session.resumed.map}; finish it before a run on {claim.map}"
                 )
             require_like_rig(session.written, claim.limits)
+            require_suited(session.written, claim.limits, claim.device)
             constraints = constraints_of(session.written, claim.device)
             constraints.region(constraints.of_rig(claim.limits, claim.device))
             if session.study.records and not (

@@ -1,6 +1,7 @@
 """The RHX driver through a real gate: the contract, the papers' studies, and `stimloop check`."""
 
 import csv
+import json
 import re
 
 import numpy as np
@@ -11,6 +12,8 @@ from stimloop.hil.bench import Bench
 from stimloop.hil.contract import DriverContract
 from stimloop.hil.monitor import Monitor
 from stimloop.hil.output import OutputReader
+from stimloop.safety.dummy_load import DUMMY_LOAD, NOBODY_CONNECTED
+from stimloop.service.errors import Refusal
 
 DEVICE = """[device]
 driver = "rhx"
@@ -20,6 +23,7 @@ headstages = [32]
 recorded = [17, 18]
 lead_s = 10
 tail_s = 6
+max_unstoppable_ms = 5000
 """
 BIPHASIC = {'"alternating"': '"biphasic"'}
 ECAP = (
@@ -96,6 +100,10 @@ def test_the_vagus_study_measures_heart_rate_and_ecap_under_the_guard(cli, examp
         last = next(each for each in bench.client.events() if each["state"] != "running")
         assert last["state"] == "finished", last["reason"]
         assert not bench.live()
+    whole = json.loads(cli("export", "--dir", folder, "--format", "json").stdout)
+    amplifier = whole["rig"]["device"]["amplifier"]
+    assert (amplifier["high_cutoff_hz"], amplifier["notch_hz"]) == (7603.77, None)
+    assert amplifier["leads"][1] == {"electrode": 98, "reference": [], "settled_by": [98]}
     rows = list(csv.DictReader(cli("export", "--dir", folder).stdout.splitlines()))
     for row, on in zip(rows, judged(folder, "cuff")[-2:], strict=True):
         animal, dose = Animal(0), Dose.of(on.waveform)
@@ -113,6 +121,22 @@ def test_the_vagus_study_measures_heart_rate_and_ecap_under_the_guard(cli, examp
         assert abs(np.argmax(np.abs(nerve_uv) > 1000) - start) <= 1  # the first artefact
 
 
+def test_a_session_does_not_start_on_an_amplifier_that_would_spoil_its_measure(examples, folder):
+    (folder / "rig.toml").write_text((examples / "vagus/rig.toml").read_text())
+    (folder / "study.toml").write_text(varied((examples / "vagus/study.toml").read_text(), BIPHASIC))
+    with Bench(folder, fast=False) as bench:
+        bench.emulate("rhx", "--animal", "0")
+        (folder / "rig.toml").write_text(varied((folder / "rig.toml").read_text(), {"[97,": "[1,"}))
+        bench.start("gate")
+        bench.start("serve")
+        bench.enroll(DUMMY_LOAD)
+        bench.arm(DUMMY_LOAD, confirm=NOBODY_CONNECTED)
+        with pytest.raises(Refusal, match="the ECG's electrode 1 is put into amplifier settle"):
+            bench.client.start(folder / "study.toml", DUMMY_LOAD)
+        assert not bench.gate("status")["armed"]
+    assert judged(folder, "cuff") == []
+
+
 @pytest.mark.parametrize(
     ("study", "device", "refusal"),
     [
@@ -128,6 +152,8 @@ def test_the_vagus_study_measures_heart_rate_and_ecap_under_the_guard(cli, examp
         (BIPHASIC | {"ecg_channel = 1": "ecg_channel = 3"}, {}, "recorded lists 2"),
         (BIPHASIC | {"ecg_channel = 1": 'ecg_channel = 1\nlsl_stream = "ecg"'}, {}, "remove lsl_stream"),
         (BIPHASIC | {"low = 100": "low = 200"}, {"step_ua = 10": "step_ua = 0.5"}, "largest current"),
+        (BIPHASIC, {"max_unstoppable_ms = 5000\n": ""}, "max_unstoppable_ms = 200. .* set it to 5000"),
+        (BIPHASIC, {"able_ms = 5000": "able_ms = 4999"}, "last up to 5000 ms"),
         (BIPHASIC, {"step_ua = 10": "step_ua = 3"}, "step_ua is the step chosen"),
         (BIPHASIC, {"step_ua = 10\n": ""}, "step_ua"),
         (BIPHASIC, {"step_ua = 10": "step_ua = 10\ndata_port = 15001"}, "9999"),
