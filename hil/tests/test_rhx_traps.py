@@ -348,7 +348,9 @@ def test_the_amplifiers_settings_are_read_on_connecting(lab):
         lab.program.channels[name]["reference"] = reference
     a, b = tuple(range(1, 17)), tuple(range(17, 33))
     leads = Lead(3, (1, 32), a), Lead(17, b, b), Lead(18, a + b, b), Lead(19, (), b)
-    assert lab.driver.connect().amplifier == Amplifier(0.0945291, None, 7603.77, 60, 1000, 1000, False, leads)
+    assert lab.driver.connect().amplifier == Amplifier(
+        0.0945291, None, 7603.77, 60, 1000, 1205.89, False, leads
+    )
     lab.by_hand("set a-002.reference Z-000")
     with pytest.raises(DeviceFault, match="unknown reference"):
         lab.driver.connect()
@@ -365,6 +367,20 @@ def test_a_notch_switched_on_since_connecting_is_a_fault(lab, during_train):
     lab.tamper = switch
     lab.fails("setting was changed", TRAIN)
     assert len(lab.trains()) == int(during_train)
+
+
+def test_connecting_waits_for_rhx_to_open_its_waveform_port(lab):
+    opening = "execute connecttcpwaveformdataoutput;"
+
+    def late(text):
+        """RHX passes the command to another thread, and may answer the next ones first."""
+        if text and any(opening in earlier for earlier in lab.writes[:-3]):
+            return opening + text
+        return text.replace(opening, "")
+
+    lab.tamper = late
+    lab.connect()
+    assert lab.play(TRAIN) == Outcome.DELIVERED
 
 
 def test_connecting_again_keeps_the_one_connection_and_undoes_what_was_done_by_hand(lab):
@@ -462,6 +478,16 @@ def test_interference_with_a_run_is_a_fault(lab, command, complaint):
     lab.play(LONG, lab.trains)
     lab.by_hand(command)
     lab.fails(complaint)
+
+
+def test_a_run_whose_first_samples_rhx_drops_is_begun_again(lab):
+    lab.connect()
+    lab.play(TRAIN)
+    lab.program.dropped_blocks = 7
+    lab.writes.clear()
+    assert lab.play(TRAIN) == Outcome.DELIVERED
+    assert sum(RUN in text for text in lab.writes) == 2
+    assert len(lab.trains()) == 2
 
 
 def test_a_run_refused_for_an_upload_is_not_taken_for_running(lab):

@@ -105,6 +105,8 @@ class Controller:
                 f"set tcpwaveformdataoutputport {self._setup.data_port}",
                 "execute connecttcpwaveformdataoutput",
             )
+            while (yield from self._link.get(status)) == ["Disconnected"]:  # another thread of RHX obeys that
+                yield
         if (yield from self._link.get(status)) != ["Pending"]:
             raise DeviceFault("RHX's waveform port is taken; disconnect it under Remote TCP Control")
         port.open()

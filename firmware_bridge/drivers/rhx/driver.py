@@ -30,6 +30,7 @@ SWEEP_S = 10  # for which one measurement of all impedances serves
 KEY_DOWN_S = 0.005  # RHX's own trigger pulse can fall between two samples
 QUIET_S = 0.02  # of stream that must show no pulse, before and after any train
 TRIGGER_S = 1.0  # within which a trigger must show
+LOST_START_S = 0.25  # of stream with no first sample, after which a run is begun again
 MARGIN_S = 0.05  # after a train should have ended: for clock drift, and a sample added to each period
 IF_HOST_DIES = "the train ends by itself, but RHX keeps its channels armed and its F8 key plays them again"
 
@@ -252,6 +253,11 @@ class RhxDriver(Device):
         yield from self._link.tell(f"execute manualstimtriggeroff {pulses.KEY}")
 
     def _run(self, electrodes: Iterable[int]) -> Waits[None]:
+        """On a busy computer, RHX now and then drops the first samples of a run."""
+        while not (yield from self._try_run(electrodes)):
+            yield from self._stop()
+
+    def _try_run(self, electrodes: Iterable[int]) -> Waits[bool]:
         stream = Stream(self._setup.recorded, {*electrodes, *self._setup.watched} or {1})
         yield from self._controller.select(stream.signals)
         self._stream, self._tally, self._settles = stream, pulses.Tally(), {}
@@ -259,7 +265,10 @@ class RhxDriver(Device):
         # RHX counts each run from 0. The host's clock places it, and the time between runs stays a gap.
         self._run_began = max(self._position, (self._fed_ns - self._zero_ns) * self._device.tick_hz // S)
         self._link.run()
-        yield from self._reach(1)  # only samples prove a run, and a write sent sooner could be held back
+        # Only samples prove a run, and a write sent sooner could be held back.
+        while not stream.ticks and stream.skipped_ticks < LOST_START_S * self._device.tick_hz:
+            yield
+        return stream.ticks > 0
 
     def _stop(self) -> Waits[None]:
         self._fed_ns = 0  # the stream is watched to its end, which is now no fault

@@ -40,12 +40,15 @@ class Stream:
         self._frame_bytes = 4 + 2 * len(self.signals)
         self._pending = bytearray()
         self.ticks = 0  # taken in so far
+        self.skipped_ticks = 0.0  # while looking for the run's first sample
 
     def feed(self, data: bytes) -> Iterator[Block]:
         self._pending += data
         if not self.ticks:  # the end of the last run may still be on its way
             start = self._pending.find(MAGIC + bytes(4))
             del self._pending[: start if start >= 0 else -7]
+            if start < 0:
+                self.skipped_ticks += len(data) / self._frame_bytes
         while len(self._pending) >= (size := len(MAGIC) + FRAMES * self._frame_bytes):
             magic, frames = self._pending[: len(MAGIC)], bytes(self._pending[len(MAGIC) : size])
             del self._pending[:size]

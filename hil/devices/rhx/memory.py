@@ -87,7 +87,7 @@ READ_ONLY = _table(
     Item("ActualUpperBandwidthHertz", 7603.77),
     Item("ActualLowerBandwidthHertz", 0.0945291),
     Item("ActualDSPCutoffFreqHertz", 1.16583),
-    Item("ActualLowerSettleBandwidthHertz", 1000.0),
+    Item("ActualLowerSettleBandwidthHertz", 1205.89),
     Item("ActualImpedanceFreqHertz", 1000),
     Item("TCPWaveformDataOutputConnectionStatus", "Disconnected"),
 )

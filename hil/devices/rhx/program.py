@@ -52,6 +52,7 @@ class Program:
         self.signal: Signal = lambda *_: 32768
         self.replies, self.stream = "", bytearray()  # not yet sent
         self.running = self.stalled = False
+        self.dropped_blocks = 0  # from the start of the next run, as RHX does now and then when it is busy
         self._now_ns = self._began_ns = self._first_tick = self._sent = 0
         self._wound_down_ns: int | None = None
         self._held: list[tuple[int, str]] = []
@@ -66,7 +67,7 @@ class Program:
         if self.running and not self.stalled:
             self.board.advance(now_ns)
             batch = FRAMES * max(1, self.values["tcpnumberdatablocksperwrite"])
-            if count := (self.board.tick - self._first_tick - self._sent) // batch * batch:
+            if (count := (self.board.tick - self._first_tick - self._sent) // batch * batch) > 0:
                 self.stream += self._blocks(count) if self.values[STATUS] == "Connected" else b""
                 self._sent += count
         if self._wound_down_ns is not None and now_ns >= self._wound_down_ns:
@@ -157,7 +158,8 @@ class Program:
             )
         self._lay_out()
         if self._wound_down_ns is None:
-            self._began_ns, self._first_tick, self._sent = self._now_ns + START_NS, self.board.tick, 0
+            self._began_ns, self._first_tick = self._now_ns + START_NS, self.board.tick
+            self._sent, self.dropped_blocks = self.dropped_blocks * FRAMES, 0
         else:  # too soon: the count goes on, after junk
             self.stream += MAGIC + b"\xff" * FRAMES * (4 + 2 * len(self._layout))
         self.running, self._wound_down_ns = True, None
