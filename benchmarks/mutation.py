@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-MODULES = ("checks", "device_checks", "dose", "subject")
+MODULES = ("checks", "device_checks", "dose", "subject", "climb", "harm", "upgrade")
 TESTS = [f"tests/safety/test_{name}.py" for name in ("checks", "subject", "sine", "commission")]
 
 SWAPS: dict[type[ast.AST], list[type[ast.AST]]] = {

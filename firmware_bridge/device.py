@@ -136,7 +136,10 @@ class Device(Protocol):
     def impedance_ohm(self, electrode: int) -> int: ...
 
     def read_back_na(self) -> dict[int, int]:
-        """The peak that it measured on each electrode in the last train, if it measures any."""
+        """The peak that it measured on each electrode in the last train, if it measures any.
+
+        It is negative if a phase had the wrong sign, which is how commissioning checks polarity.
+        """
         return {}
 
     def recorded(self) -> list[Samples]:

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 
 import msgspec
+from msgspec.structs import replace
 
 from stimloop.firmware_bridge.device import Capabilities, DeviceSettings
 from stimloop.safety.checks import check_train
@@ -15,8 +16,8 @@ AGAIN = "Attach a resistor in the subject's place, and run: stimloop commission"
 
 
 def fingerprint(settings: DeviceSettings, device: Capabilities) -> str:
-    """The driver's settings, the serial number and the device's steps."""
-    return msgspec.json.encode([settings, device]).decode()
+    """The driver's settings, the serial number and the device's steps. A filter changes no current."""
+    return msgspec.json.encode([settings, replace(device, amplifier=None)]).decode()
 
 
 def highest_na(limits: Limits, device: Capabilities) -> int:

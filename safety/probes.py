@@ -24,7 +24,7 @@ def probe(
         ramp_us = _on_grid(max(float(limits.min_ramp_ms) * 1000, 50_000), device)
         duration_us = _on_grid(max(duration_s * 1e6, 2 * ramp_us + 3e9 / millihz), device)
         return Sine((SineChannel(electrode, current_na),), millihz, duration_us, ramp_us)
-    longest_s = min(duration_s, float(limits.max_train_ms) / 1000)
+    longest_s = min(duration_s, _longest_us(limits, device) / 1e6)
     pulse = _pulse(limits, device, electrode, current_na, min(PROBE_US, int(limits.max_phase_us) // 2))
     return _repeated(pulse, limits, device, max(PROBE_HZ, 2 / longest_s), longest_s)
 
@@ -37,7 +37,7 @@ def fastest(limits: Limits, device: Capabilities, electrode: int, current_na: in
     gap_us = _on_grid(max(device.min_phase_us, int(limits.max_gap_us) // 2), device)
     pulse = replace(slow, gap_us=gap_us) if gap_us <= min(int(limits.max_gap_us), PROBE_US) else slow
     room_hz = 10**6 / (2 * pulse.pulse_us + device.min_idle_us)
-    return _repeated(pulse, limits, device, room_hz, min(PROBE_S, float(limits.max_train_ms) / 1000))
+    return _repeated(pulse, limits, device, room_hz, min(PROBE_S, _longest_us(limits, device) / 1e6))
 
 
 def narrowest(limits: Limits, device: Capabilities, electrode: int, current_na: int) -> Stimulus:
@@ -58,9 +58,13 @@ def _repeated(pulse: Train, limits: Map, device: Capabilities, wish_hz: float, l
     millihz = device.playable_millihz(int(1000 * min(wish_hz, float(limits.max_frequency_hz))))
     count = max(1, min(int(longest_s * millihz / 1000 + 1e-9), device.max_pulse_count))
     train = replace(pulse, frequency_millihz=millihz, pulse_count=count)
-    if device.duration_us(train) > limits.max_train_ms * 1000:
+    if device.duration_us(train) > _longest_us(limits, device):
         return replace(train, pulse_count=max(1, count - 1))
     return train
+
+
+def _longest_us(limits: Map, device: Capabilities) -> int:
+    return min(int(limits.max_train_ms * 1000), device.max_duration_us)
 
 
 def _on_grid(least_us: float, device: Capabilities) -> int:

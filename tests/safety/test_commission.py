@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from stimloop.firmware_bridge.device import FailSafe
+from stimloop.firmware_bridge.device import Amplifier, DeviceSettings, FailSafe
 from stimloop.firmware_bridge.drivers.framed import FramedDriver
 from stimloop.firmware_bridge.stimulus import Channel, Sine, Train
 from stimloop.hil.emulator import CAPABILITIES
@@ -15,6 +15,7 @@ from stimloop.hil.scope import scope_on
 from stimloop.hil.virtual.rig import SUBJECT, VirtualRig
 from stimloop.hil.virtual.world import WorldClock
 from stimloop.safety import probes, probing
+from stimloop.safety.commissioned import fingerprint
 from stimloop.safety.device_checks import check_device, check_stretch
 from stimloop.safety.dummy_load import DUMMY_LOAD, NOBODY_CONNECTED
 
@@ -315,6 +316,18 @@ def test_a_probe_fits_the_longest_train_on_the_devices_clock(limits):
     short = limits(max_train_ms="285.715", max_frequency_hz=7)
     device = replace(CAPABILITIES, tick_hz=10**6)  # 7 Hz is a period of 142,858 µs
     assert probes.probe(short, device, 1, 5000).pulse_count == 1
+
+
+def test_probes_fit_a_device_that_cannot_cut_a_long_train(limits):
+    device, rules = replace(TICKED, max_duration_us=200_000), limits(max_frequency_hz=300)
+    for shape in (probes.probe, probes.fastest, probes.narrowest):
+        train = shape(rules, device, 1, 5000)
+        assert (list(check_device(train, device)), train.pulse_count > 1) == ([], True)
+
+
+def test_a_change_of_filter_does_not_void_it():
+    filtered = replace(REAL, amplifier=Amplifier(1, None, 7500, 50, 1000, None, False, ()))
+    assert fingerprint(DeviceSettings(), filtered) == fingerprint(DeviceSettings(), REAL)
 
 
 def test_the_edges_of_what_a_device_plays():
