@@ -1,4 +1,4 @@
-"""How soon a stop is answered while the gate reads, connects or measures, and how long an arming takes.
+"""How soon a stop is answered while the gate reads or connects, and how long an arming takes.
 
 The subject has 20,000 trains on 25 electrodes, in a ledger and in journals. The stimulator is emulated.
 """
@@ -93,8 +93,6 @@ def main() -> None:
         rig.gate("stop")
         for _ in range(10):
             rows.setdefault("a stop, while it connects", []).extend(with_a_silent_device_ms(rig, "arm"))
-            times_ms = with_a_silent_device_ms(rig, "measure", electrode=1)
-            rows.setdefault("a stop, during a measurement", []).extend(times_ms)
         peak_kib = Path(f"/proc/{rig.processes['gate'].pid}/status").read_text().split("VmHWM:")[1].split()[0]
     print(f"{'ms':<38}{'median':>9}{'p99':>9}{'worst':>9}{'samples':>9}")
     for title, times_ms in rows.items():

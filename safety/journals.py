@@ -18,6 +18,7 @@ from stimloop.safety.views import Standing
 from stimloop.service.clock import Clock
 from stimloop.service.errors import StorageError
 from stimloop.service.log import Format, Log, fingerprint
+from stimloop.service.yielding import yielding
 
 # The few events and fields of `daemon/events.py` that matter here. The rest are passed over.
 
@@ -70,7 +71,7 @@ class Journals:
         """Whose each journal is, from the oldest to the latest."""
         paths = [each for each in self._folder.glob("*.sqlite") if each.stem.isdecimal()]
         paths.sort(key=lambda path: int(path.stem))
-        for path in paths:
+        for path in yielding(paths):
             now = fingerprint(path)
             if path not in self._subjects or self._subjects[path][0] != now:
                 first = next(self._events(path), None)
@@ -106,7 +107,8 @@ class Journals:
                     blocks = blocks[1:]
                 case Noted(standing):
                     adverse |= Counter(standing.adverse)
-        events: list[records.Event] = [*trains.values(), *adverse.elements()]
+        blamed = [trains[each.id] for each in adverse if each.id in trains]
+        events: list[records.Event] = [*blamed, *adverse.elements()]
         found = [each for each in map(Upgrader(), events) if isinstance(each, records.Adverse)]
         return Recollection(list(trains.values()), accepted & trains.keys(), found)
 

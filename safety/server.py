@@ -1,5 +1,6 @@
 """The gate's process: its socket, who may call what, and its loop."""
 
+import gc
 from functools import partial
 from pathlib import Path
 
@@ -59,6 +60,7 @@ def run(rig_path: Path, folder: Path, clock: Clock, supervisor: Unsupervised) ->
     try:
         ledgers = Ledgers(folder, clock, rig.settings.emulated, waiter=waiter)
         gate = Gate(partial(read_rig, rig_path), rig.settings.open(rig_path.parent, clock), ledgers, clock)
+        gc.freeze()  # or each full collection would hold a stop up while it walks the imported modules
         supervisor.ready(f"the gate holds the device, and began disarmed in {folder}")
         _serve(gate, server, supervisor, waiter)
     finally:

@@ -15,6 +15,7 @@ import msgspec
 
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Damaged, StorageError
+from stimloop.service.yielding import yielding
 
 E = TypeVar("E")
 
@@ -94,10 +95,10 @@ class Log(Generic[E]):
                     f"{self.path} is a {name} of version {marks[1]}; upgrade stimloop to read it"
                 )
             self._version = marks[1]
-            rows = self._db.execute(_ROWS, after[:1]).fetchall()
+            rows = list(yielding(self._db.execute(_ROWS, after[:1])))
             head = self._db.execute("SELECT * FROM head").fetchall()
         count, previous = after
-        for number, wall_s, uid, event, digest in rows:
+        for number, wall_s, uid, event, digest in yielding(rows):
             count += 1
             if number != count or digest != _digest(previous, number, wall_s, uid, event):
                 raise Damaged(f"{self.path} is damaged: record {count} was changed or removed")
@@ -119,7 +120,7 @@ class Log(Generic[E]):
     def salvage(self) -> Iterator[E]:
         """Whatever events can be made out, unverified, even in a damaged log."""
         with suppress(sqlite3.Error):
-            for row in self._db.execute(_ROWS, (0,)):
+            for row in yielding(self._db.execute(_ROWS, (0,))):
                 with suppress(ValueError, TypeError):
                     yield self._decoder.decode(row[3])
 
@@ -131,7 +132,7 @@ class Log(Generic[E]):
             )
         number, digest = self._head
         wall_s, rows, records = float(self._clock.wall_s()), [], []
-        for event in events:
+        for event in yielding(events):
             number, encoded = number + 1, msgspec.json.encode(event)
             digest = _digest(digest, number, wall_s, uid, encoded)
             rows.append((number, wall_s, uid, encoded.decode(), digest))
@@ -157,7 +158,7 @@ class Log(Generic[E]):
 
     def _commit(self, rows: list[Any], digest: bytes) -> None:
         with self._db:
-            self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?)", rows)
+            self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?)", yielding(rows))
             self._db.execute("UPDATE head SET digest = ?", (digest,))
             if self._version != self._form.version:  # or an older release would take new events for damage
                 self._db.execute(f"PRAGMA user_version = {self._form.version}")
