@@ -5,6 +5,7 @@ This repeats the gate's arithmetic on purpose. A slip here costs a refusal, neve
 
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from decimal import Decimal
 
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ class Constraints(ABC):
         self.trains, self._searched = trains, trains.space.axes
         self._counted = COUNT in self._searched or COUNT in trains.fixed
         self._blocks = 1 + trains.space.problem.response.paired  # that must fit a dose window together
+        self._regions: deque[tuple[Envelope, Region]] = deque(maxlen=2)
 
     @abstractmethod
     def of_rig(self, limits: Limits, device: Capabilities | None) -> Envelope:
@@ -63,6 +65,9 @@ class Constraints(ABC):
 
     def region(self, envelope: Envelope) -> Region:
         """Refuses an envelope that leaves no current to give."""
+        for known, region in self._regions:  # so that none is built while a subject waits
+            if known == envelope:
+                return region
         region = Region(self.trains.space, envelope)
         if CURRENT in self._searched and not region.top[self._searched[CURRENT].columns].any():
             axis = self._searched[CURRENT]
@@ -78,6 +83,7 @@ class Constraints(ABC):
                     (f"breaks {bound.limit}" for bound in region.broken_by(weakest) + barring), cause
                 )
             raise NothingAllowed(f"even the weakest stimulus {cause}")
+        self._regions.append((envelope, region))
         return region
 
     def _avoiding(self, side_effect: SideEffect) -> Proviso | None:

@@ -11,7 +11,7 @@ RIG_HEAD = """\
 # REPLACE EVERY ONE BEFORE YOU NAME A REAL DEVICE under [device]. Take each from your approved
 # protocol and from your electrode's maker. docs/rig.md lists every key.
 #
-# Only the gate reads this file, when it starts. A value equal to a limit passes. Currents are peaks.
+# Only the gate reads this file, at each arming. A value equal to a limit passes. Currents are peaks.
 
 """
 
@@ -45,7 +45,7 @@ NOTES = {  # by key, or by the last word of a table's name
     "min_rest_ms": "From the end of one train to the start of the next.",
     "max_on_per_day_s": "The time with current on, in any 24 hours.",
     "max_armed_s": "How long one arming lasts.",
-    "climb": "Stimuli begin at or below start_*, and rise by at most step_* above a recent one.",
+    "climb": "Stimuli begin at or below start_*, and rise by at most step_*, on each electrode too.",
     "recent_s": "How long a delivered stimulus counts as recent.",
     "adverse_margin_percent": "An adverse event sets a ceiling this far below its stimulus.",
     "dose": "The most charge that one subject gets in any window of this length, across sessions.",
