@@ -1,6 +1,7 @@
 """Waiting for a slow disk or device without going deaf to a stop."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+ENDING = {signal.SIGTERM, signal.SIGHUP, signal.SIGINT}
 SWITCH_S = 0.0002  # for which a busy job can keep Python from the gate's thread; the default is 5 ms
 
 
@@ -31,11 +33,14 @@ class Listening(Waiter):
         sys.setswitchinterval(SWITCH_S)
 
     def wait_for(self, job: Callable[[], T]) -> T:
-        future = self._thread.submit(job)
-        future.add_done_callback(lambda _: os.eventfd_write(self._bell, 1))
+        # The process may end only between jobs. The second thread inherits this, and so takes no signal.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
         try:
+            future = self._thread.submit(job)
+            future.add_done_callback(lambda _: os.eventfd_write(self._bell, 1))
             while self.listen and not future.done():
                 self.listen(self._bell)
+            os.eventfd_read(self._bell)
+            return future.result()
         finally:
-            os.eventfd_read(self._bell)  # even as the process ends, the job must let go of the device first
-        return future.result()
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,6 +1,7 @@
 """A stop is answered, and wins, while the gate waits for its disk or its device."""
 
 import os
+import signal
 import threading
 from contextlib import closing
 
@@ -73,6 +74,21 @@ def test_a_stop_is_not_confirmed_while_reconnecting_to_a_device_that_failed(rig)
     with pytest.raises(Refusal, match="before the last stop"):
         rig.arm()
     assert "NOT CONFIRMED" in answers[0]
+
+
+def test_a_signal_to_end_waits_for_the_job_in_hand():
+    order = []
+
+    def job():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+        order.append("job")
+
+    previous = signal.signal(signal.SIGTERM, lambda *_: order.append("signal"))
+    try:
+        Listening().wait_for(job)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    assert order == ["job", "signal"]
 
 
 def test_on_the_socket_a_stop_passes_a_slow_request_and_nothing_else_does(folder):
