@@ -83,7 +83,7 @@ def summary(source: Source) -> dict[str, Any]:
         "began_utc": _utc(source.began_wall_s),
         "seed": started.seed,
         "state": session.state,
-        "reason": session.reason,
+        "reason": "; ".join(filter(None, [session.reason, *session.warnings])),
         "study_toml": started.study,
         "rig": rig and {"map": rig.map, "limits": rig.limits, "device": rig.device},
         "recommendation": session.best,

@@ -8,6 +8,7 @@ from pathlib import Path
 from stimloop.daemon.events import JOURNAL, Event, Questioned, Started
 from stimloop.daemon.session import Session
 from stimloop.daemon.side_effects import PastLimit
+from stimloop.safety import inbox
 from stimloop.safety.ledger import harms_on_record
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Damaged, Refusal
@@ -53,7 +54,10 @@ def fold(log: Log[Event]) -> Iterator[tuple[Session, Record[Event]]]:
 def heed_late_harm(session: Session, journal: Path) -> None:
     """An adverse event can be marked long after its session, with no daemon there to journal it."""
     rig_folder = journal.resolve().parent.parent
-    session.heed(harms_on_record(rig_folder, session.started.subject, Clock()).standing)
+    harms = harms_on_record(rig_folder, session.started.subject, Clock())
+    for left in inbox.holds(rig_folder, session.started.subject):
+        harms.add(left)
+    session.heed(harms.standing, harms.holds)
 
 
 def _may_hold_side_effects(stored: Iterator[Event], subject: str) -> bool:

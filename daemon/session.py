@@ -26,7 +26,7 @@ from stimloop.models.problem import Envelope
 from stimloop.models.region import NothingAllowed
 from stimloop.models.space import Params
 from stimloop.safety.harm import check_harm
-from stimloop.safety.records import Adverse
+from stimloop.safety.records import Adverse, Hold
 from stimloop.safety.views import Allowance, Standing
 from stimloop.service import settings
 from stimloop.service.errors import Refusal
@@ -61,6 +61,7 @@ class Session:
         self.adverse: list[Adverse] = []  # every one that the gate has ever told of
         self.past_limits = PastLimits()
         self._late_harm = Standing()  # that the journal never heard of
+        self.warnings: list[str] = []  # of that, for a reader
         self.fits: dict[str, list[float]] = {}
         self.best: Best | None = None
         self.best_revision: int | None = None
@@ -167,16 +168,17 @@ class Session:
             envelope &= self.constraints.of_harm(standing, self._rig)
         return envelope
 
-    def heed(self, standing: Standing) -> None:
+    def heed(self, standing: Standing, holds: Iterable[Hold]) -> None:
         """For a reader: take in the subject's harm as it is now, which may be more than the journal holds."""
         own = {block.id for trial in self.trials for block in trial.blocks}
         self._note_adverse(each for each in standing.adverse if each.id in own)
         self._late_harm = standing
+        self.warnings += dict.fromkeys(f"REVIEW before acting on this session: {each.why}" for each in holds)
         advice = filter(None, [self.best, self.validating.best if self.validating else None])
         points = [point for best in advice for point in (best, *best.curve, *best.trade_off)]
         if any(any(check_harm(self.trains.train(point.params), standing)) for point in points):
             self._reconsider()
-            self.reason += "; harm that was marked later rules out its recommendation"
+            self.warnings.append("harm that was marked later rules out its recommendation")
 
     def restricted(self, restriction: events.Restricted) -> Envelope:
         return Envelope(ranges=restriction.ranges) & self.constraints.without(restriction.excluded)

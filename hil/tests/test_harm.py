@@ -240,6 +240,8 @@ def test_an_event_that_no_journal_heard_of_reaches_the_export_the_analysis_and_t
 def test_marking_from_the_command_line_with_no_daemon_and_with_slips(stored, folder):
     verb, note = stored("dbs"), "caf\udce9\x1b[2J\x9b\nfake line"
     assert "arming is blocked for S01" in verb("adverse", "S01", check=False).stderr
+    assert "REVIEW before acting" in json.loads(verb("export", "--format", "json").stdout)["reason"]
+    assert "REVIEW before acting" in verb("analyze").stdout
     with Bench(folder, fast=True) as bench:
         bench.start("emulate")
         bench.start("gate")

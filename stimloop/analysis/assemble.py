@@ -72,7 +72,7 @@ def _analysed(run: Run, options: Options) -> RunAnalysis:
 
 
 def _notes(run: Run, history: History | None) -> list[str]:
-    notes = []
+    notes = list(run.session.warnings) if run.session else []
     if run.study is None:
         notes.append(
             f"with no study, the parameters are {', '.join(run.space.axes)}, over the table's ranges"
