@@ -16,7 +16,7 @@ from stimloop.hil.output import Off
 from stimloop.hil.trial_rig import until
 from stimloop.hil.virtual import campaign
 from stimloop.hil.virtual.episode import SINE_EVERY
-from stimloop.safety import gate, subject
+from stimloop.safety import gate, harm_desk, ledger, subject, witness
 from stimloop.safety.dummy_load import DUMMY_LOAD
 
 
@@ -43,6 +43,10 @@ def test_a_slice_of_the_campaign_finds_nothing_and_fires_everything():
         ("max_train_imbalance_nc", "max_train_imbalance_nc"),
         ("climb_total_nc", "climb of total"),
         ("adverse_ceiling", "adverse ceiling"),
+        ("adverse_ceiling_current", "adverse ceiling of current_ua"),
+        ("adverse_ceiling_second", "adverse ceiling of second_nc"),
+        ("side_effect", "as strong as what gave a side effect"),
+        ("electrode_climb", "on electrode"),
         ("impedance_max_age_s", "impedance"),
         ("max_duty_percent", "max_duty_percent"),
         ("max_electrode_uc", "dose in"),
@@ -65,6 +69,21 @@ def test_the_campaign_catches_a_disabled_check(monkeypatch, rule, breach):
 )
 def test_the_campaign_catches_a_disabled_check_of_sines(monkeypatch, rule, breach):
     catch(monkeypatch, rule, breach, range(3, 700, SINE_EVERY))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in"),
+    [
+        (ledger.Ledgers, "_why_stale", lambda *_: ""),
+        (witness.Witness, "append", lambda *_: None),
+        (harm_desk.HarmDesk, "_hold_whoever_was_on_the_rig", lambda *_: ""),
+        (gate.Gate, "_require_same_limits", lambda *_: None),
+    ],
+    ids=["a restored ledger", "a full disk", "a wrong name", "a lowered limit"],
+)
+def test_the_campaign_catches_a_gate_that_overlooks(monkeypatch, owner, name, stand_in):
+    monkeypatch.setattr(owner, name, stand_in)
+    assert any(campaign.episode(seed).failures for seed in range(200) if seed % campaign.SESSION_EVERY)
 
 
 def catch(monkeypatch, rule, breach, seeds):

@@ -239,6 +239,10 @@ def test_a_map_allows_no_sine_at_the_start_or_by_a_step(limits):
     assert (climb_start(limits()).sine_na, climb_step(limits()).sine_na) == (0, 0)
 
 
+def test_a_montage_allows_no_pulse_and_a_sine_is_none(montage):
+    assert (climb_step(montage())[4:], strength(sine()).pulse_na) == ((0, 0), 0)
+
+
 def test_the_strength_of_a_sine_is_its_strongest_channel():
     uneven = replace(sine(), channels=(SineChannel(1, 1000), SineChannel(2, 3000)))
     assert (strength(uneven).sine_na, strength(replace(uneven, channels=())).sine_na) == (3000, 0)

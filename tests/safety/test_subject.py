@@ -5,7 +5,7 @@ from itertools import count, permutations
 import pytest
 from msgspec.structs import replace
 
-from stimloop.firmware_bridge.stimulus import Channel, Outcome, Train
+from stimloop.firmware_bridge.stimulus import Channel, Outcome, Sine, SineChannel, Train
 from stimloop.safety import records
 from stimloop.safety.checks import UNBOUNDED, Strength, Violation
 from stimloop.safety.climb import climb_start, climb_step
@@ -450,3 +450,13 @@ def test_a_ceiling_of_version_1_gains_the_new_measures_by_its_own_margin():
     assert [each.key for each in marked] == ["x-1", "x-2", "unknown-1"]
     assert [each.ceiling for each in marked[1:]] == [(*ceiling[:4], 80_000, 800 * NC), ceiling]
     assert upgrade(records.Lifted("all")).keys == ("x-1", "x-2", "unknown-1")
+    assert upgrade(marked[0]) == marked[0]
+
+
+def test_a_ceiling_of_version_1_is_completed_from_a_train_that_was_recovered():
+    sine = Sine((SineChannel(1, 500_000),), 6000, 5_000_000, 250_000)
+    intent, whole = records.Intent("x", "a", sine, 0, 0, 0), ceiling_below([sine], 20)
+    for event in (records.Recalled(intent, 0), records.Recovered("damaged", 0, intent)):
+        (upgrade := Upgrader())(event)
+        # The other block of its pair set every charge.
+        assert upgrade(records.Adverse("", "x", Strength(1, 1, 1, 400_000))).ceiling == (1, 1, 1, *whole[3:])
