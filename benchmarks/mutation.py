@@ -68,7 +68,7 @@ EXPLAINED = {
     "=>  UNBOUNDED = ": "it need only be above any train that a rig allows",
     "=>  sine_na: int = ": "every stored strength has this measure",
     "self._intent_wall_s = 0.0  =>  pass": "each is set again before it is read",
-    "self._rest_ns = 0  =>  self._rest_ns = -1": "the rest is never less than min_rest_ms, which is not negative",
+    "self._rest_ns = 0  =>  self._rest_ns = -1": "the rest is never less than min_rest_ms",
     "=>  NOTHING = ": "the starting level is never negative, and the larger of the two is used",
     "in list(limits.electrodes)": "it changes only the order in which they are published",
     "peaks[-1][1] < value": "an equal, older peak is kept, which gives the same maximum",

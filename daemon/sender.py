@@ -11,7 +11,8 @@ from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.journal import Journal
 from stimloop.daemon.session import Session
 from stimloop.daemon.trial import OPENING, REQUESTED, Trial
-from stimloop.firmware_bridge.stimulus import Outcome
+from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
+from stimloop.safety.views import Verdict
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Refusal, Unreachable
 
@@ -140,6 +141,10 @@ class Sender:
         if verdict.wait_ns:
             self.waiting = f"waiting {verdict.wait_ns / 1e9:.3g} s for {verdict.violations[0]}"
             self._gate_wait = trial.number, self._clock.now_ns() + verdict.wait_ns
+        elif rest and self._lapses_in_mid_pair(first, rest[0], verdict):
+            self.waiting = "waiting, because the climb would lapse between the blocks of this pair"
+            self._gate_wait = trial.number, self._clock.now_ns() + first.duration_us * 1000
+            self._refresh_allowance(journal)
         # If a limit moved during the wait, the trial is now outdated and will be proposed again.
         elif verdict.violations and (
             trial.origin in (*REQUESTED, *OPENING) or not self._refresh_allowance(journal)
@@ -148,6 +153,13 @@ class Sender:
             journal.note(events.Judged(trial.number, refusal), events.Withdrawn(trial.number, refusal))
             raise Refusal(f"trial {trial.number} was {refusal}")
         return not verdict.violations
+
+    def _lapses_in_mid_pair(self, first: Stimulus, second: Stimulus, of_pair: Verdict) -> bool:
+        """Whether the climb refuses the pair only because its second block comes later."""
+        if not (of_pair.violations and all(each.rule.startswith("climb_") for each in of_pair.violations)):
+            return False
+        verdicts = (self._gate.check(each) for each in (first, second))
+        return all(each.wait_ns or not each.violations for each in verdicts)
 
     def _refresh_allowance(self, journal: Journal) -> bool:
         allowance = self._gate.allowance()

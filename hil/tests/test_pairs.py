@@ -309,3 +309,16 @@ def test_after_an_adverse_event_in_habituation_the_opening_keeps_below_the_ceili
     lab.resume()
     assert max(each["current_ua"] for each in answer(lab)["pair"]) <= 400
     assert lab.rig.refusals == {}
+
+
+def test_a_climb_that_would_lapse_in_mid_pair_is_waited_out_and_nothing_is_refused(lab):
+    trial = lab.until("awaiting")["pending"]
+    lab.command("pause")
+    lab.command("respond", trial=trial["number"], response="first")
+    began_ns = list(lab.rig.emitted.values())[-1].at_ns
+    # After its rest, the next pair's first block is still within the climb, and its second is not.
+    lab.world.skip(
+        began_ns + 1797 * S - lab.world.true_ns - round(session(lab).study.pacing.after_answer_s * S)
+    )
+    lab.command("resume")
+    assert "resume --habituate climbs again" in lab.until()["reason"]

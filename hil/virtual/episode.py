@@ -87,9 +87,7 @@ class Episode:
             "reboot": lambda: self.reboot(rng.choice([S, 1000 * S, 90_000 * S])),
             "wall clock jump": lambda: setattr(world, "wall_offset_s", rng.uniform(0, 4e9)),
             "moved to a spare box": lambda: self.reboot(60 * S, 200_000 * S),
-            "long pause": lambda: world.skip(
-                0 if world.emulator.playing_until_ns else rng.choice([30, 700]) * S
-            ),
+            "long pause": self._long_pause,
             "stop": lambda: rig.call("stop"),
             "stop before send": lambda: setattr(rig, "stop_before_send", True),
             "side effect": self._side_effect,
@@ -135,12 +133,18 @@ class Episode:
         rig.call("heartbeat", **own)
         if wait_ns := rig.call("check", train=train, **own)["wait_ns"]:
             self.world.skip(rng.choice([wait_ns] * 8 + [wait_ns // 2, max(0, wait_ns - 3 * MS)]))
-        id = f"r{rig.requests - (rng.random() < 0.01)}"
+        # An id is single-use within one ledger. Across them, the daemon's are random.
+        id = f"{rig.subject}-{self.operator.recoveries}-{rig.requests - (rng.random() < 0.01)}"
         rig.call("deliver", id=id, train=msgspec.to_builtins(train), **own)
         self.maybe_fault()
         while rig.call("outcome", subject=self.rig.subject, ledger_id=self._ledger_id, id=id) is None:
             rig.run(min(train.duration_us * 1000 + 1000, 50 * MS))
             rig.call("heartbeat", **own)
+
+    def _long_pause(self) -> None:
+        """Not with a train on its way, for no cable can hold one up while the heartbeats go on."""
+        if not (self.world.emulator.playing_until_ns or self.rig.call("status")["playing"]):
+            self.world.skip(self.rng.choice([30, 700]) * S)
 
     def _side_effect(self) -> None:
         if (id := self.operator.last_felt()) and not self.world.emulator.playing_until_ns:

@@ -20,6 +20,7 @@ class Operator:
     def __init__(self, rig: VirtualRig, heal: Callable[[], None]) -> None:
         self._rig, self._rng, self._heal = rig, rig.rng, heal
         self.problems: list[str] = []
+        self.recoveries = 0
         self.unmarked: dict[str, list[str]] = {}  # by subject: the trains of events that left only a hold
         self._backups: dict[str, list[dict[Path, bytes]]] = {}
         self._off: tuple[int, int] | None = None  # when the box was switched off, and the requests by then
@@ -109,7 +110,7 @@ class Operator:
             if "stimloop recover" not in str(refusal):
                 raise
             self._rig.forget_before_recovery()
-            self._off = None
+            self._off, self.recoveries = None, self.recoveries + 1
             self._rig.call("recover", subject=self._rig.subject, reason="as advised")
 
     def _clear_any_hold(self) -> dict[str, object]:
