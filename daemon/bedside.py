@@ -112,9 +112,11 @@ def _leeway(tape: Tape) -> tuple[int, int]:
     return math.ceil(EARLY_S * tape.rate_hz), math.ceil(LATE_S * tape.rate_hz)
 
 
-def _found_s(samples_uv: NDArray[np.float32], rate_hz: float, sent_s: float, train: Stimulus) -> float | None:
+def _found_s(
+    samples_uv: NDArray[np.float32], rate_hz: float, sent_s: float, train: Stimulus, ecg_channel: int | None
+) -> float | None:
     """A gap may hide the first pulse, and its length is known too roughly to find the pulses beyond it."""
-    found_s = align(samples_uv, rate_hz, sent_s, train)
+    found_s = align(samples_uv, rate_hz, sent_s, train, ecg_channel)
     if found_s is None:
         return None
     first, end = (round(at_s * rate_hz) for at_s in (sent_s - EARLY_S, found_s + train.duration_us / 1e6))
@@ -224,7 +226,8 @@ class Bedside:
         tape, first, start, end = self._span()
         samples_uv, start_s = tape.cut(first, end), (start - first) / tape.rate_hz
         marked = self._began(self._given) is not None
-        found_s = start_s if marked else _found_s(samples_uv, tape.rate_hz, start_s, self._given.train)
+        train, ecg_channel = self._given.train, self._spec.ecg_channel
+        found_s = start_s if marked else _found_s(samples_uv, tape.rate_hz, start_s, train, ecg_channel)
         return Cut(samples_uv, tape.rate_hz, tape.full_scale_uv, found_s or start_s, found_s is not None)
 
     def _span(self) -> tuple[Tape, int, int, int]:

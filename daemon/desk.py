@@ -300,6 +300,9 @@ class Desk:
                 raise Refusal(
                     f"this session is on {session.resumed.map}; finish it before a run on {claim.map}"
                 )
+            before = session.resumed.device.amplifier if session.resumed else None
+            if session.stimuli and before != claim.device.amplifier:
+                raise Refusal("the amplifier's settings differ from this session's; put them back, or finish")
             require_like_rig(session.written, claim.limits)
             require_suited(session.written, claim.limits, claim.device)
             constraints = constraints_of(session.written, claim.device)

@@ -20,6 +20,8 @@ from stimloop.service.errors import StorageError
 
 FORMAT_VERSION = 1
 EARLY_S, LATE_S = 0.5, 0.8  # before and after a train was sent, for its artefacts
+FEW_PULSES = 5  # with fewer, a heartbeat or a twitch can pass for their artefacts
+RINGING_S = 0.05  # after a pulse, for its artefact and its response
 CLEAR = 8  # times the usual step between samples, for an artefact to count as found
 
 
@@ -51,19 +53,27 @@ def pulse_length_s(train: Stimulus) -> float:
     return (max(delays_us) - min(delays_us) + train.pulse_us) / 1e6
 
 
-def align(samples_uv: NDArray[np.float32], rate_hz: float, sent_s: float, train: Stimulus) -> float | None:
+def align(
+    samples_uv: NDArray[np.float32], rate_hz: float, sent_s: float, train: Stimulus, ecg_channel: int | None
+) -> float | None:
     """When a train began, by its artefacts, for a recorder that was not told."""
     pulses = np.round(pulse_times_s(train) * rate_hz).astype(int)
     starts = np.arange(max(1, round((sent_s - EARLY_S) * rate_hz)), round((sent_s + LATE_S) * rate_hz))
     if not len(pulses):
         return sent_s
+    few = len(pulses) < FEW_PULSES
+    if few and ecg_channel:
+        samples_uv = np.delete(samples_uv, ecg_channel - 1, axis=0)
     # The first pulses and the last, so that a shift by whole periods scores less.
     places = starts[:, None] + np.unique([*pulses[:8], *pulses[-8:]])
     steps = np.nan_to_num(np.abs(samples_uv[:, places] - samples_uv[:, places - 1])).mean(axis=2)
-    clarity = (steps / np.maximum(np.median(steps, axis=1, keepdims=True), 1e-9)).max(axis=0)
+    clarity = (steps / np.maximum(np.median(steps, axis=1, keepdims=True), 1e-9)).max(axis=0, initial=0)
     if clarity.max() < CLEAR:
         return None
     best, width = int(clarity.argmax()), round(pulse_length_s(train) * rate_hz) + 1
+    elsewhere = np.abs(starts - starts[best]) > pulses[-1] - pulses[0] + width + RINGING_S * rate_hz
+    if few and (clarity[elsewhere] > max(CLEAR, clarity[best] / 2)).any():  # either could be the artefact
+        return None
     near = np.arange(max(0, best - width), best + 1)  # the largest step may be a later edge of the pulse
     return float(starts[near[np.argmax(clarity[near] > 0.4 * clarity[best])]] / rate_hz)
 

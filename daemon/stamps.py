@@ -53,7 +53,10 @@ class Timeline:
             return []
         count = int(on_time[-1]) + 1
         run = self._count + self._lost, self._held[:count]
-        lags_s = np.minimum(self._lags_s[:count], usual_s + allowed_s)
+        # A late chunk is no jitter. Counted as such, it would hide the next loss.
+        lags_s = np.where(
+            self._lags_s[:count] > usual_s + allowed_s, self._recent_s[-1], self._lags_s[:count]
+        )
         self._recent_s = np.concatenate([self._recent_s, lags_s])[-self._samples(MEMORY_S) :]
         self._release(count)
         return [run]

@@ -1,15 +1,15 @@
 """Waiting for a slow disk or device without going deaf to a stop."""
 
 import os
-import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from stimloop.service.signals import ending_put_off
+
 T = TypeVar("T")
 
-ENDING = {signal.SIGTERM, signal.SIGHUP, signal.SIGINT}
 SWITCH_S = 0.0002  # for which a busy job can keep Python from the gate's thread; the default is 5 ms
 
 
@@ -33,14 +33,10 @@ class Listening(Waiter):
         sys.setswitchinterval(SWITCH_S)
 
     def wait_for(self, job: Callable[[], T]) -> T:
-        # The process may end only between jobs. The second thread inherits this, and so takes no signal.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
-        try:
+        with ending_put_off():  # the process may end only between jobs
             future = self._thread.submit(job)
             future.add_done_callback(lambda _: os.eventfd_write(self._bell, 1))
             while self.listen and not future.done():
                 self.listen(self._bell)
             os.eventfd_read(self._bell)
             return future.result()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -13,6 +13,7 @@ from stimloop.firmware_bridge.device import Capabilities, Device, DeviceFault, F
 from stimloop.firmware_bridge.drivers.remote_input import MS, START_MS, Dac, RemoteDriver, RemoteSettings
 from stimloop.firmware_bridge.transport import SerialTransport
 from stimloop.service.clock import Clock
+from stimloop.service.signals import ending_put_off
 
 FIRMWARE, TICK_US, CUSTOM_TRAINS = 21, 50, 2
 ZERO_V, CODE = 32768, 16  # the DAC takes the top 12 of 16 bits
@@ -147,6 +148,7 @@ class PulsePal(RemoteDriver):
                 return
             yield
 
+    @ending_put_off()
     def _send(self, message: bytes) -> None:
         """Whole, with nothing else done meanwhile: if the device runs out of bytes in mid-message, it hangs.
 

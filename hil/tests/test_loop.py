@@ -7,11 +7,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from stimloop.daemon import events
 from stimloop.daemon.export import write_csv
 from stimloop.daemon.journal import Journals
 from stimloop.daemon.replay import replay
+from stimloop.firmware_bridge.device import Amplifier
 from stimloop.hil.virtual.disk import DISK_FAULTS
 from stimloop.hil.virtual.rig import SUBJECT, UID
 from stimloop.hil.virtual.session_episode import OPTIMISER_FAULTS
@@ -290,3 +292,13 @@ def test_a_journal_cannot_be_edited_unnoticed_and_its_intact_part_is_kept(lab, c
     lab.rig.run(S)
     lab.begin(STUDY)
     assert lab.until("awaiting")["session"] == 2
+
+
+def test_a_session_does_not_resume_on_other_amplifier_settings(lab, monkeypatch):
+    lab.begin(STUDY)
+    lab.answer(1)
+    lab.rig.call("stop")
+    connect, notched = lab.rig.gate.device.connect, Amplifier(1, None, 7500, 50, 1000, None, False, ())
+    monkeypatch.setattr(lab.rig.gate.device, "connect", lambda: replace(connect(), amplifier=notched))
+    with pytest.raises(ValueError, match="amplifier's settings differ"):
+        lab.resume()

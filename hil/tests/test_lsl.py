@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from stimloop.daemon.readings import align
 from stimloop.daemon.stamps import Timeline
+from stimloop.firmware_bridge.stimulus import Channel, Train
 
 LENGTH_S, AT_S = 8, 5
 SOURCES = pytest.mark.parametrize(
@@ -65,6 +67,27 @@ def test_a_backward_step_is_a_gap(rate_hz, chunk_s, jitter_s, step_s, lasts_s):
     tape = placed(rate_hz, chunk_s, jitter_s, lambda at_s: -step_s if AT_S <= at_s < AT_S + lasts_s else 0)
     assert np.isnan(tape[(AT_S - 1) * rate_hz :][: round(0.1 * rate_hz)]).sum() > 0.02 * rate_hz
     assert not np.isnan(tape[-1])
+
+
+def test_late_chunks_do_not_hide_a_later_loss():
+    def spoil(at_s):
+        late_s = 0.03 if 2 < at_s < AT_S - 0.1 and round(at_s * 100) % 10 == 0 else 0
+        return 0.005 if at_s >= AT_S else late_s
+
+    assert np.isnan(placed(1000, 0.01, 0, spoil)).sum() == 5
+
+
+@pytest.mark.parametrize(
+    ("artefact_uv", "beat_on_nerve_uv", "found_s"),
+    [(0, 0, None), (60, 0, 1.1), (60, 50, None), (600, 50, 1.1)],
+)
+def test_a_heartbeat_is_not_taken_for_the_artefact_of_a_lone_pulse(artefact_uv, beat_on_nerve_uv, found_s):
+    samples_uv = np.random.default_rng(0).normal(0, 2, (2, 3000)).astype(np.float32)
+    samples_uv[:, 1400] += 1000, beat_on_nerve_uv
+    samples_uv[1, 1100] += artefact_uv
+    pulse = Train((Channel(1, 1000, 1000),), 100, 0, 100, 1000, 1)
+    assert align(samples_uv, 1000, 1.0, pulse, ecg_channel=1) == found_s
+    assert align(samples_uv[:1], 1000, 1.0, pulse, ecg_channel=1) is None
 
 
 @pytest.mark.parametrize("rate_hz", [250, 30_000])

@@ -1,7 +1,10 @@
 """The Pulse Pal driver: the contract, and each trap of the firmware, first sprung and then avoided."""
 
 import select
+import signal
 import struct
+import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -274,3 +277,25 @@ def test_other_firmware_is_refused_and_sent_no_settings(desk, monkeypatch, firmw
         with pytest.raises(DeviceFault, match="firmware 21"):
             attempt()
     assert desk.box.settings[1] == emulated.FACTORY
+
+
+def test_ending_the_gate_in_mid_upload_does_not_hang_the_device():
+    desk = Desk()
+    desk.begin()
+    write_some = desk.write_some
+
+    def interrupted(data):
+        if len(data) > desk.room:
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+        return write_some(data)
+
+    desk.room, desk.write_some = 100, interrupted
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        with pytest.raises(SystemExit):
+            desk.poll()
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    desk.write_some = write_some
+    desk.driver.abort()
+    assert not desk.box.hung

@@ -217,14 +217,15 @@ def test_a_bare_stop_in_mid_phase_fails_the_monitor_until_the_driver_zeroes_the_
     assert not rig.board.live
 
 
-def test_a_train_from_the_f8_key_is_let_end(rig):
+@pytest.mark.parametrize("stream_lost", [False, True])
+def test_a_train_from_the_f8_key_is_let_end(rig, stream_lost):
     rig.start_gate(tail_s=5)
     rig.play_to(0)
     tail_ns = rig.time_ns + 2 * TRAIN.pulse_count * PERIOD_NS
     rig.poll_until(lambda: rig.time_ns > tail_ns)
     rig.program.hear(F8)
     rig.land(1)
-    rig.fault("nobody asked")
+    lost_stream(rig) if stream_lost else rig.fault("nobody asked")
     rig.assert_whole_trains(2)
 
 

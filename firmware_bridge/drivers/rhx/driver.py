@@ -285,17 +285,21 @@ class RhxDriver(Device):
 
     def _listen(self) -> None:
         self._link.listen()
+        try:
+            self._follow_stream()
+        except DeviceFault:
+            if self._stream:  # what is playing is not known to be what was sent
+                self._note_train(self._unstoppable_s)
+            raise
+
+    def _follow_stream(self) -> None:
         data, now_ns = self._data.read(), self._clock.live_ns()
         if not self._stream:
             return
-        try:
-            for block in self._stream.feed(data):
-                self._take(block)
-                self._fed_ns = self._fed_ns and now_ns
-            self._tally.require_none_missed(self._ticks)
-        except DeviceFault:
-            self._note_train(self._unstoppable_s)  # what is playing is not known to be what was sent
-            raise
+        for block in self._stream.feed(data):
+            self._take(block)
+            self._fed_ns = self._fed_ns and now_ns
+        self._tally.require_none_missed(self._ticks)
         if self._owed_s and self._ticks > (1.1 * self._owed_s + QUIET_S) * self._device.tick_hz:
             self._owe(0)
         if self._fed_ns and not self._link.running:
