@@ -21,6 +21,7 @@ from stimloop.service.access import Access, roles
 from stimloop.service.caller import Caller
 from stimloop.service.clock import Clock
 from stimloop.service.dispatch import Dispatcher, encode
+from stimloop.service.signals import signal_bell
 from stimloop.service.supervision import Unsupervised
 
 MAX_MESSAGE_BYTES = 512 * 1024
@@ -58,13 +59,13 @@ def run(settings_path: Path | None, folder: Path, clock: Clock, supervisor: Unsu
         dispatcher = Dispatcher(methods, roles(options.access), loop.fail, refusal=ValueError)
         handle = supervisor.watched(dispatcher.handle, lambda: gate.claim, lambda: 0)
         supervisor.ready(f"the daemon listens, and keeps its sessions in {folder}")
-        published = None
+        published, ending = None, signal_bell()
         while True:
             worker.hush()
             timeout_s = loop.step()
             if (now := status(loop)) != published:
                 server.publish(encode({"method": "event", "params": (published := now)}))
-            server.serve(handle, supervisor.ping(timeout_s), [worker.bell])
+            server.serve(handle, supervisor.ping(timeout_s), [worker.bell, ending])
     finally:
         if gate.claim:
             gate.stop()

@@ -17,6 +17,7 @@ from stimloop.service.access import roles
 from stimloop.service.clock import Clock
 from stimloop.service.dispatch import Dispatcher, Methods, method_of
 from stimloop.service.server import Server
+from stimloop.service.signals import signal_bell
 from stimloop.service.supervision import Unsupervised
 
 MAX_MESSAGE_BYTES = 128 * 1024
@@ -77,13 +78,14 @@ def _serve(gate: Gate, server: Server, supervisor: Unsupervised, waiter: Listeni
     )
     handle = supervisor.watched(dispatcher.handle, lambda: gate.arming, grace_s)
     waiter.listen = partial(server.serve_urgent, dispatcher.handle, lambda line: method_of(line) == "stop")
+    ending = signal_bell()
     try:
         while True:
             timeout_s = supervisor.ping(gate.tick(), grace_s())
             # A listener that falls behind is dropped, never waited for; it finds the gap by position.
             if blocks := gate.device.recorded():
                 server.publish(b"".join(protocol.encode(0, block) for block in blocks))
-            server.serve(handle, timeout_s, gate.device.wake_on() if gate.arming else [])
+            server.serve(handle, timeout_s, [ending, *gate.device.wake_on()] if gate.arming else [ending])
             if gate.ready:
                 server.serve(handle, 0)  # a stop that came while the intent was being written
                 gate.send()

@@ -1,10 +1,18 @@
-"""Work that a signal must not break off."""
+"""The signals that end a service: never missed, and never breaking off what must be whole."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 ENDING = {signal.SIGTERM, signal.SIGHUP, signal.SIGINT}
+
+
+def signal_bell() -> int:
+    """A descriptor to wait on. Python alone would sleep through a signal that comes just before a wait."""
+    bell, ring = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(ring)
+    return bell
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from stimloop.service.errors import Refusal
 from stimloop.service.server import Server
 
 SLOW_REQUEST_S = 180  # with nothing armed: connecting to RHX, say, or reading a long ledger
-LONGEST_SLEEP_S = 1.0  # Python acts on a signal that comes just before a wait only once the wait is over
 EXCUSE_S = 2.0  # for which a reason not to start is taken to hold
 
 
@@ -30,7 +29,7 @@ class Unsupervised:
 
         Only the loop's own thread calls this. Returns `timeout_s`, cut to when the next ping is due.
         """
-        return LONGEST_SLEEP_S if timeout_s is None else min(timeout_s, LONGEST_SLEEP_S)
+        return timeout_s
 
     def watched(self, handle: Handler, armed: Callable[[], object], grace_s: Callable[[], float]) -> Handler:
         """Count each answer as progress. While armed, nothing is sent first, since this may be a stop."""
