@@ -9,9 +9,9 @@ from tqdm import tqdm
 
 from stimloop import Optimizer, Study
 from stimloop.analysis.pairs import progress
-from stimloop.hil.phosphenes import PhospheneSubject
+from stimloop.hil.subjects.phosphenes import PhospheneSubject
 from stimloop.models.history import History, Observation
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
 from stimloop.models.statistics.groups import GroupModel, pooled
 from stimloop.models.statistics.preferences import FDR, by_level
 

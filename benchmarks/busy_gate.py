@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from stimloop.daemon import events
+from stimloop.daemon.session import events
 from stimloop.firmware_bridge.stimulus import Channel, Outcome, Train
-from stimloop.hil.trial_rig import TrialRig
+from stimloop.hil.rig.trial_rig import TrialRig
 from stimloop.safety import records
 from stimloop.service import places
 from stimloop.service.caller import Caller, issued_ns

@@ -11,8 +11,8 @@ from threading import Event, Thread
 
 import numpy as np
 
+from stimloop.hil.rig.trial_rig import TrialRig
 from stimloop.hil.tests.test_console import STUDY, Terminal
-from stimloop.hil.trial_rig import TrialRig
 
 RIG = Path(__file__).parents[1] / "hil/tests/rig.toml"
 SAMPLES = 20

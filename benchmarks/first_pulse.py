@@ -12,7 +12,7 @@ from pathlib import Path
 
 from stimloop.hil.contract import DriverContract
 from stimloop.hil.devices import NAMES
-from stimloop.hil.trial_rig import TrialRig, until
+from stimloop.hil.rig.trial_rig import TrialRig, until
 from stimloop.safety.dummy_load import DUMMY_LOAD
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Refusal

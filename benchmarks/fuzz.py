@@ -16,7 +16,7 @@ from cobs import cobs
 
 with atheris.instrument_imports(include=["stimloop"]):
     from stimloop.firmware_bridge import protocol
-    from stimloop.hil.emulator import CAPABILITIES
+    from stimloop.hil.devices.emulator import CAPABILITIES
     from stimloop.hil.virtual.inputs import GENTLE
     from stimloop.hil.virtual.rig import ROLES, SUBJECT, UID, VirtualRig
     from stimloop.safety.server import methods

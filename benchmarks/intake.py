@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 
 from stimloop import Study
-from stimloop.daemon import readings
+from stimloop.daemon.recording import readings
 from stimloop.firmware_bridge.stimulus import Train
-from stimloop.hil.bench import Bench
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.rig.trial_rig import until
 
 EXAMPLE = Path(__file__).parents[1] / "examples/vagus"
 TRIALS = 5

@@ -9,8 +9,8 @@ from random import Random
 
 from tqdm import trange
 
-from stimloop.hil.kills import STEPS, VICTIMS, Gauntlet
-from stimloop.hil.trial_rig import TrialRig
+from stimloop.hil.rig.kills import STEPS, VICTIMS, Gauntlet
+from stimloop.hil.rig.trial_rig import TrialRig
 
 RIG = Path(__file__).parents[1] / "hil/tests/rig.toml"
 

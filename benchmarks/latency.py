@@ -18,9 +18,9 @@ from benchmarks.race.ours import problem
 from benchmarks.race.peers import PEERS, Trials
 from benchmarks.race.subjects import Cortex, Rater, sparse
 from stimloop import Optimizer, Study
-from stimloop.daemon.trains import Trains
-from stimloop.hil.bench import Bench
-from stimloop.hil.cortex import CortexSubject
+from stimloop.daemon.study.stimulus import Trains
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.subjects.cortex import CortexSubject
 
 EXAMPLE = Path(__file__).parents[1] / "examples/cortex"
 TIMED = range(211, 251)  # the answers that are timed, centred on trial 230

@@ -22,7 +22,7 @@ from scipy import optimize, stats
 from stimloop import Optimizer
 from stimloop.models.arrays import Floats
 from stimloop.models.problem import Parameter, Problem, Response, Stopping
-from stimloop.models.space import Params
+from stimloop.models.space.axes import Params
 
 SAVED = Path(__file__).with_name("maps_saved")
 RAT, MONKEY = ("emg1", "emg2", "emg3", "emg4"), ("fcu", "ecr", "op", "fpb")

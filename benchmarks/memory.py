@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stimloop import Study
-from stimloop.daemon.trains import Trains
-from stimloop.hil.bench import Bench
-from stimloop.hil.cortex import CortexSubject
+from stimloop.daemon.study.stimulus import Trains
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.subjects.cortex import CortexSubject
 from stimloop.hil.waveform import render
 
 EXAMPLE = Path(__file__).parents[1] / "examples/cortex"

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from benchmarks.browser import open_browser
 from benchmarks.latency import through_the_socket
-from stimloop.daemon import events
-from stimloop.daemon.journal import Journals
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journals
 from stimloop.service.clock import Clock
 
 STIMLOOP = [sys.executable, "-P", "-m", "stimloop"]

@@ -18,9 +18,9 @@ from benchmarks.preference_matched import matched_model
 from benchmarks.preference_tasks import PAIRS, TASKS, Task, saved_path
 from stimloop import Optimizer, Study
 from stimloop.models.arrays import Floats
-from stimloop.models.duels import OPENERS, Duels
-from stimloop.models.pair_values import best_options
-from stimloop.models.space import Space
+from stimloop.models.search.duels import OPENERS, Duels
+from stimloop.models.search.pair_values import best_options
+from stimloop.models.space.axes import Space
 
 RUNS = {"phosphenes": 100, "gait": 30}
 MARKS = (3, 5, 8, 10, 15, 20)

@@ -6,7 +6,7 @@ import numpy as np
 from benchmarks.preference import study_of
 from benchmarks.preference_tasks import FREQUENCIES_HZ, PAIRS, phosphenes
 from stimloop import Optimizer, Study
-from stimloop.hil.phosphenes import PhospheneSubject
+from stimloop.hil.subjects.phosphenes import PhospheneSubject
 
 CURRENT = {"current_ua": {"low": 0, "high": 1000, "step": 10}}
 FREQUENCY = {"frequency_hz": {"values": FREQUENCIES_HZ[6:22], "scale": "log"}}

@@ -8,7 +8,7 @@ from botorch.models.pairwise_gp import PairwiseGP
 from gpytorch.kernels import RBFKernel, ScaleKernel
 
 from stimloop.models.arrays import Floats
-from stimloop.models.posterior import Hyper
+from stimloop.models.gp.posterior import Hyper
 
 
 def matched_model(points: Floats, duels: Sequence[tuple[int, int]], hyper: Hyper) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stimloop.hil.phosphenes import PhospheneSubject
+from stimloop.hil.subjects.phosphenes import PhospheneSubject
 from stimloop.models.arrays import Floats
 
 PAIRS = 20

@@ -15,7 +15,7 @@ import numpy as np
 
 from stimloop.firmware_bridge.stimulus import Channel, Train
 from stimloop.hil.output import On
-from stimloop.hil.trial_rig import TrialRig, until
+from stimloop.hil.rig.trial_rig import TrialRig, until
 from stimloop.hil.virtual.rig import SUBJECT, VirtualRig
 from stimloop.service import places
 from stimloop.service.caller import Caller, issued_ns

@@ -5,7 +5,7 @@ import time
 from statistics import median
 
 from hil.tests.box import Box, booted
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.trial_rig import until
 from stimloop.service.clock import Clock
 
 SERVICES = ("gate", "daemon")

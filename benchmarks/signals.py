@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from stimloop.hil.recording_files import read
+from stimloop.daemon.recording.files import read
 from stimloop.models.arrays import Floats
 from stimloop.models.measures import Evoked, HeartRate
 from stimloop.models.signals import evoked, heart

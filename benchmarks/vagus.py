@@ -9,12 +9,12 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from stimloop import Optimizer, Study
-from stimloop.hil.animal import TRAIN_EVERY_S, Animal, Dose
+from stimloop.hil.subjects.animal import TRAIN_EVERY_S, Animal, Dose
 from stimloop.models.arrays import Floats
-from stimloop.models.curve import crossings, spread_out
 from stimloop.models.problem import Envelope
-from stimloop.models.region import Region
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
+from stimloop.models.space.curve import crossings, spread_out
+from stimloop.models.space.region import Region
 
 STUDY = Study.load(Path(__file__).parents[1] / "examples/vagus/study.toml")
 SPACE, TARGET_BPM, MARKS = Space(STUDY), -10, (12, 16, 24)

@@ -181,7 +181,7 @@ def _table(path: str | PathLike[str], study: str | PathLike[str]) -> object:
 
     from msgspec import to_builtins
 
-    from stimloop.daemon.earlier import of_table
-    from stimloop.daemon.study import Study
+    from stimloop.daemon.study.schema import Study
+    from stimloop.daemon.tables.warm_start import of_table
 
     return to_builtins(of_table(Path(path), Study.load(study)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from stimloop.daemon.side_effects import PastLimit
+from stimloop.daemon.session.side_effects import PastLimit
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
 from stimloop.safety import inbox
 from stimloop.safety.views import Allowance, Claim, Standing, Verdict

@@ -9,16 +9,16 @@ import os
 from collections.abc import Callable, Iterable
 from random import Random
 
-from stimloop.daemon import events
-from stimloop.daemon.bedside import Bedside, Trip, require_guardable
-from stimloop.daemon.chooser import Chooser, Done, OptimiserFailed, outdated
-from stimloop.daemon.feeds import Feed
+from stimloop.daemon.delivery import Sender
 from stimloop.daemon.gate_link import GateLink
-from stimloop.daemon.journal import Journal, Journals
-from stimloop.daemon.sender import Sender
-from stimloop.daemon.session import Session
-from stimloop.daemon.side_effects import PastLimit
-from stimloop.daemon.study import Study
+from stimloop.daemon.recording.feeds import Feed
+from stimloop.daemon.recording.monitor import Bedside, Trip, require_guardable
+from stimloop.daemon.scheduler import Chooser, Done, OptimiserFailed, outdated
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journal, Journals
+from stimloop.daemon.session.side_effects import PastLimit
+from stimloop.daemon.session.state import Session
+from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.safety.limits import Limits
 from stimloop.safety.views import Claim

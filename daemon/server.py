@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from stimloop.daemon.chooser import THINK_DEADLINE_S, Chooser
-from stimloop.daemon.desk import Desk
-from stimloop.daemon.feeds import open_feed
+from stimloop.daemon.commands import Desk
 from stimloop.daemon.gate_link import GateLink
-from stimloop.daemon.journal import Journals
 from stimloop.daemon.loop import Loop
+from stimloop.daemon.optimizer.worker import Worker
+from stimloop.daemon.recording.feeds import open_feed
+from stimloop.daemon.scheduler import THINK_DEADLINE_S, Chooser
+from stimloop.daemon.session.journal import Journals
 from stimloop.daemon.status import status
-from stimloop.daemon.worker import Worker
 from stimloop.models.spec import Positive
 from stimloop.service import places, settings
 from stimloop.service.access import Access, roles

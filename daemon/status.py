@@ -3,12 +3,12 @@
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from stimloop.daemon.events import Questioned
+from stimloop.daemon.delivery import ON_BREAK
 from stimloop.daemon.loop import Loop
-from stimloop.daemon.sender import ON_BREAK
-from stimloop.daemon.trial import OPENING, Trial
+from stimloop.daemon.session.events import Questioned
+from stimloop.daemon.session.trial import OPENING, Trial
 from stimloop.models.history import Best
-from stimloop.models.space import Params
+from stimloop.models.space.axes import Params
 from stimloop.safety.checks import Strength
 from stimloop.safety.records import SideEffect
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from stimloop.firmware_bridge.stimulus import Outcome, Sine, Stimulus, Train
 from stimloop.hil.devices import strobe
 from stimloop.hil.output import Off, On
-from stimloop.hil.trial_rig import TrialRig, until
+from stimloop.hil.rig.trial_rig import TrialRig, until
 from stimloop.hil.waveform import render
 from stimloop.safety.dummy_load import NOBODY_CONNECTED
 from stimloop.service.clock import Clock

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from stimloop.models.arrays import Floats
 from stimloop.models.problem import MAX_TRIALS, WORDS, Response
-from stimloop.models.space import Params, Space
+from stimloop.models.space.axes import Params, Space
 
 USUAL_TRIAL_S, SHORTEST_TRIAL_S = 5.0, 1.0  # from one stimulus to the next
 

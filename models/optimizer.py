@@ -10,7 +10,7 @@ from stimloop.models.arrays import Floats
 from stimloop.models.history import Best, History, Observation, Point, Told
 from stimloop.models.planner import Planner
 from stimloop.models.problem import Envelope, Problem, checked
-from stimloop.models.space import Params
+from stimloop.models.space.axes import Params
 
 Named = Mapping[str, float] | None
 Given = Mapping[str, Any] | Sequence[Mapping[str, Any]]

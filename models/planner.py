@@ -13,26 +13,26 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from stimloop.models import recommend
-from stimloop.models.array.search import ArraySearch, suits
 from stimloop.models.arrays import Bools, Floats
-from stimloop.models.baselines import GridSearch, RandomSearch
-from stimloop.models.bisection import Bisection
-from stimloop.models.bophos import Bophos
-from stimloop.models.default import Default
-from stimloop.models.dose_response import DoseResponse, within_step
-from stimloop.models.duels import Brochu, Duels, RandomPairs
-from stimloop.models.general import General
+from stimloop.models.gp.dose_response import DoseResponse, within_step
+from stimloop.models.gp.surrogate import Belief, Pool
 from stimloop.models.history import Best, History, Observation, Point
-from stimloop.models.oboes import Oboes
 from stimloop.models.problem import MAX_TRIALS, Envelope, Problem
-from stimloop.models.region import NothingAllowed, Region
-from stimloop.models.sampler import Sampler
-from stimloop.models.space import Space
-from stimloop.models.strategy import CANDIDATES, Strategy
-from stimloop.models.surrogate import Belief, Pool
-from stimloop.models.threshold import Threshold
-from stimloop.models.titration import Titration
-from stimloop.models.whole import WholeSearch
+from stimloop.models.search.array.search import ArraySearch, suits
+from stimloop.models.search.base import CANDIDATES, Strategy
+from stimloop.models.search.baselines import GridSearch, RandomSearch
+from stimloop.models.search.bisection import Bisection
+from stimloop.models.search.default import Default
+from stimloop.models.search.duels import Brochu, Duels, RandomPairs
+from stimloop.models.search.general import General
+from stimloop.models.search.published.bophos import Bophos
+from stimloop.models.search.published.oboes import Oboes
+from stimloop.models.search.threshold import Threshold
+from stimloop.models.search.titration import Titration
+from stimloop.models.search.whole import WholeSearch
+from stimloop.models.space.axes import Space
+from stimloop.models.space.region import NothingAllowed, Region
+from stimloop.models.space.sampler import Sampler
 
 STRATEGIES: dict[str, type[Strategy[Any]]] = {
     "bophos": Bophos,
@@ -83,7 +83,8 @@ class Planner:
         self._ground: Groundwork | None = None
         self.remember({})
         if not isinstance(self.strategy, WholeSearch):
-            import_module("stimloop.models.gp")  # now, and not while a subject waits for the fifth trial
+            # Now, and not while a subject waits for the fifth trial.
+            import_module("stimloop.models.gp.gpytorch_model")
 
     def remember(self, fits: dict[str, list[float]]) -> None:
         """Take fitted hyperparameters from this dict, and add new ones to it."""

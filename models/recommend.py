@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from stimloop.models.arrays import Bools, Floats
-from stimloop.models.curve import crossings, spread_out
+from stimloop.models.gp.surrogate import Z95, Belief, Scale
 from stimloop.models.history import Best, History, Point
 from stimloop.models.problem import Problem, Response
-from stimloop.models.region import Region
-from stimloop.models.surrogate import Z95, Belief, Scale
+from stimloop.models.space.curve import crossings, spread_out
+from stimloop.models.space.region import Region
 
 CURVE_POINTS = 10
 SHIFT_TRIALS, SHIFT_SDS = 12, 3.3  # a steady subject earns the warning about once in a thousand looks

@@ -20,7 +20,7 @@ from stimloop.service.errors import StorageError
 from stimloop.service.log import Format, Log, fingerprint
 from stimloop.service.yielding import yielding
 
-# The few events and fields of `daemon/events.py` that matter here. The rest are passed over.
+# The few events and fields of `daemon/session/events.py` that matter here. The rest are passed over.
 
 
 class Started(Struct, tag=True):

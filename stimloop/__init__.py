@@ -5,8 +5,8 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` for this would slow every quick verb
 if TYPE_CHECKING:
     from stimloop.daemon.client import Client
-    from stimloop.daemon.earlier import read_trials
-    from stimloop.daemon.study import Study
+    from stimloop.daemon.study.schema import Study
+    from stimloop.daemon.tables.warm_start import read_trials
     from stimloop.models.optimizer import Optimizer
 
 __all__ = ["Client", "Optimizer", "Study", "read_trials"]
@@ -15,8 +15,8 @@ __all__ = ["Client", "Optimizer", "Study", "read_trials"]
 _HOMES = {
     "Client": "daemon.client",
     "Optimizer": "models.optimizer",
-    "Study": "daemon.study",
-    "read_trials": "daemon.earlier",
+    "Study": "daemon.study.schema",
+    "read_trials": "daemon.tables.warm_start",
 }
 
 

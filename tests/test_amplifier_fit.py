@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 from scipy import signal
 
-from stimloop.daemon.amplifier_fit import require_faithful
-from stimloop.daemon.study import Study
+from stimloop.daemon.study.amplifier_check import require_faithful
+from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.device import Amplifier, Lead
 from stimloop.models.signals import evoked
 from stimloop.models.signals.trace import Trace

@@ -15,10 +15,10 @@ from stimloop.analysis.options import Options
 from stimloop.analysis.ratings import comparisons
 from stimloop.analysis.run import Run
 from stimloop.cli import main
-from stimloop.daemon import events
-from stimloop.daemon.journal import Journals
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journals
 from stimloop.firmware_bridge.stimulus import Outcome
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
 from stimloop.safety.checks import Strength
 from stimloop.safety.records import Adverse
 from stimloop.safety.views import Standing

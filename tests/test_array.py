@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from scipy.stats import halfnorm, multivariate_normal
 
 from stimloop import Optimizer
-from stimloop.models.array import model
-from stimloop.models.array.gibbs import IDLE, sweep
-from stimloop.models.array.knapsack import fill
 from stimloop.models.problem import Limit, Parameter, Problem, Response, Stopping
+from stimloop.models.search.array import model
+from stimloop.models.search.array.gibbs import IDLE, sweep
+from stimloop.models.search.array.knapsack import fill
 
 RATING = Response("rating", 0, 7)
 GOOD = [3, 11, 17]
@@ -218,9 +218,9 @@ def test_nothing_is_compiled_after_the_warm_up_and_an_array_needs_no_torch(examp
 import sys
 from numba.core.event import install_recorder
 from stimloop import Optimizer, Study
-from stimloop.daemon.mind import warm_up
-from stimloop.models.array.gibbs import sweep
-from stimloop.models.array.knapsack import fill
+from stimloop.daemon.optimizer.process import warm_up
+from stimloop.models.search.array.gibbs import sweep
+from stimloop.models.search.array.knapsack import fill
 warm_up()
 optimizer = Optimizer(Study.load({str(examples / "cortex/study.toml")!r}))
 with install_recorder("numba:compile") as compiled:

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from stimloop.daemon.bedside import Bedside, Needs
-from stimloop.daemon.readings import pulse_times_s
-from stimloop.daemon.study import Study
-from stimloop.daemon.tape import Block
+from stimloop.daemon.recording.buffer import Block
+from stimloop.daemon.recording.monitor import Bedside, Needs
+from stimloop.daemon.recording.readings import pulse_times_s
+from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.stimulus import Channel, Train
 from stimloop.safety.rig import Rig
 from stimloop.service import settings

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from stimloop import Optimizer, Study
-from stimloop.hil.simulation import simulate
 from stimloop.models.history import History, Observation
 from stimloop.models.planner import Planner
 from stimloop.models.problem import Envelope, Parameter, Problem, Response, Stopping
+from stimloop.simulate.simulation import simulate
 
 CURRENT = Parameter(0, 50, 1)
 ONE = Problem({"current_ua": CURRENT}, Response("detection"), strategy="bisection")

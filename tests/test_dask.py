@@ -1,7 +1,7 @@
 from distributed import LocalCluster
 
 from stimloop import Study
-from stimloop.hil.simulation import simulate
+from stimloop.simulate.simulation import simulate
 
 
 def test_a_cluster_gives_the_results_of_joblib(examples):

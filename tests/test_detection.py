@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from stimloop import Optimizer, Study
-from stimloop.hil.phosphenes import PhospheneSubject
+from stimloop.hil.subjects.phosphenes import PhospheneSubject
 from stimloop.models.problem import Measure
 
 CURRENT = {"current_ua": {"low": 0, "high": 1000, "step": 10}}

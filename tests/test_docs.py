@@ -20,9 +20,9 @@ from stimloop import Optimizer, Study
 from stimloop.cli import main
 from stimloop.cli.parser import parser
 from stimloop.firmware_bridge.drivers import GROUP, device_settings
-from stimloop.hil.bench import Bench
 from stimloop.hil.contract import DriverContract
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.rig.trial_rig import until
 from stimloop.safety.rig import Rig
 from stimloop.service import settings
 

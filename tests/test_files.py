@@ -6,8 +6,8 @@ import re
 import pytest
 
 from stimloop import Optimizer, Study
-from stimloop.daemon.trains import Trains
-from stimloop.hil.table import Table
+from stimloop.daemon.study.stimulus import Trains
+from stimloop.hil.subjects.table import Table
 from stimloop.safety.rig import Rig
 from stimloop.service import settings
 

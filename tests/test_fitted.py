@@ -9,17 +9,18 @@ import pytest
 
 from stimloop import Study
 from stimloop.cli import main
-from stimloop.daemon.feeds import block_of
-from stimloop.daemon.readings import Cut, measure
-from stimloop.daemon.trains import Trains
-from stimloop.hil import fitting, rehearsal
+from stimloop.daemon.recording.feeds import block_of
+from stimloop.daemon.recording.readings import Cut, measure
+from stimloop.daemon.study.stimulus import Trains
 from stimloop.hil.output import On
-from stimloop.hil.physiology import RATE_HZ
-from stimloop.hil.playback import Playback, setting_of
+from stimloop.hil.subjects import fitting
+from stimloop.hil.subjects.physiology import RATE_HZ
+from stimloop.hil.subjects.playback import Playback, setting_of
 from stimloop.hil.waveform import render
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
 from stimloop.safety.rig import Rig
 from stimloop.service import settings
+from stimloop.simulate import rehearsal
 
 STUDY = """
 [parameters.current_ua]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from stimloop import Optimizer, Study
-from stimloop.models import general
 from stimloop.models.problem import Parameter, Response, Stopping
+from stimloop.models.search import general
 
 PLANE = {"x": Parameter(0, 20, 1), "y": Parameter(0, 20, 1)}
 DOSES = {"current_ua": Parameter(10, 100, 10), "width_us": Parameter(100, 400, 100)}

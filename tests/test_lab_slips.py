@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from stimloop import Optimizer, Study, read_trials
-from stimloop.daemon import units
-from stimloop.daemon.columns import read_columns
-from stimloop.daemon.earlier import of_table
-from stimloop.daemon.fit_check import fit
-from stimloop.hil.observed import observe
+from stimloop.daemon.study import units
+from stimloop.daemon.study.rig_check import fit
+from stimloop.daemon.tables.reading import read_columns
+from stimloop.daemon.tables.warm_start import of_table
+from stimloop.hil.subjects.observed import observe
 from stimloop.models.history import History, Observation
 from stimloop.models.planner import Planner
 from stimloop.models.problem import Envelope
-from stimloop.models.region import Region
-from stimloop.models.sampler import Sampler
+from stimloop.models.space.region import Region
+from stimloop.models.space.sampler import Sampler
 from stimloop.safety.rig import Rig
 from stimloop.service import settings
 

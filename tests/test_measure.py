@@ -8,8 +8,8 @@ import pytest
 
 from benchmarks.signals import add_train, synthetic_ecg
 from stimloop.cli import main
-from stimloop.daemon.columns import read_array, read_columns
-from stimloop.hil import recording_files
+from stimloop.daemon.recording import files as recording_files
+from stimloop.daemon.tables.reading import read_array, read_columns
 
 TRAIN = ["--train-s", 10, 15]
 NERVE = ["ecap", "--pulse-at-s", 0, "--pulse-ms", 0.2, "--window-ms", 3, 8, "--time", "time_ms"]

@@ -8,8 +8,10 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from stimloop import Optimizer, Study
-from stimloop.models import bophos, learning, planner
+from stimloop.models import planner
+from stimloop.models.gp import learning
 from stimloop.models.problem import Limit, Parameter, Response
+from stimloop.models.search.published import bophos
 
 STRATEGIES = ["default", "bophos", "random"]
 PLANE = {"x": Parameter(0, 100, 1), "y": Parameter(0, 100, 1)}

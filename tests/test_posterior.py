@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from stimloop.models.gp import Model
-from stimloop.models.learning import Learner, general_prior
-from stimloop.models.posterior import Hyper, Path, Posterior, covariance
+from stimloop.models.gp.gpytorch_model import Model
+from stimloop.models.gp.learning import Learner, general_prior
+from stimloop.models.gp.posterior import Hyper, Path, Posterior, covariance
+from stimloop.models.gp.surrogate import Pool
 from stimloop.models.problem import Parameter, Problem, Response
-from stimloop.models.space import Space
-from stimloop.models.surrogate import Pool
+from stimloop.models.space.axes import Space
 
 
 def case(trials, dimensions, noise, smooth=False, linear=0):

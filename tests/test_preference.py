@@ -4,15 +4,15 @@ import pytest
 
 from benchmarks.preference_tasks import FREQUENCIES_HZ, PHASES_DEG
 from stimloop import Optimizer, Study
-from stimloop.hil.phosphenes import PhospheneSubject
-from stimloop.models.duels import Brochu, Duels
+from stimloop.hil.subjects.phosphenes import PhospheneSubject
+from stimloop.models.gp.latent import Latent, LatentPrior
 from stimloop.models.history import History, Observation
-from stimloop.models.latent import Latent, LatentPrior
-from stimloop.models.pair_values import best_options, expected_gain, knowledge_gradient
 from stimloop.models.planner import Planner
 from stimloop.models.problem import Envelope, Measure
-from stimloop.models.region import NothingAllowed
-from stimloop.models.space import Space
+from stimloop.models.search.duels import Brochu, Duels
+from stimloop.models.search.pair_values import best_options, expected_gain, knowledge_gradient
+from stimloop.models.space.axes import Space
+from stimloop.models.space.region import NothingAllowed
 
 FREQUENCY = {"frequency_hz": {"values": FREQUENCIES_HZ, "scale": "log"}}
 PHASE = {"phase_deg": {"values": PHASES_DEG, "period": 360}}

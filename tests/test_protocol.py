@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from stimloop.firmware_bridge import protocol
 from stimloop.firmware_bridge.protocol import Decoder, encode
 from stimloop.firmware_bridge.stimulus import Channel, Train
-from stimloop.hil.emulator import CAPABILITIES
+from stimloop.hil.devices.emulator import CAPABILITIES
 
 u8, u16, u32 = (st.integers(0, 2**bits - 1) for bits in (8, 16, 32))
 channels = st.lists(st.builds(Channel, u16, u32, u32, u32), max_size=5).map(tuple)

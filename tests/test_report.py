@@ -13,9 +13,9 @@ import matplotlib
 import numpy as np
 import pytest
 
-from stimloop.cli import main, showing
-from stimloop.daemon import events
-from stimloop.daemon.journal import Journals
+from stimloop.cli import main, pages
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journals
 from stimloop.service.clock import Clock
 
 MARKUP = '_<script>"&</script>$\\frac$ 被験者'
@@ -178,7 +178,7 @@ def test_no_file_is_replaced_unasked(ratings, tmp_path, capsys):
 
 @pytest.mark.parametrize("verb", ["view", "report"])
 def test_a_missing_extra_is_named(verb, monkeypatch, capsys):
-    monkeypatch.setattr(showing, "find_spec", lambda name: name != "matplotlib")
+    monkeypatch.setattr(pages, "find_spec", lambda name: name != "matplotlib")
     assert main([verb]) == 1
     assert "needs matplotlib; in a clone of stimloop, run: pip install '.[report]'" in capsys.readouterr().err
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stimloop.models.problem import Envelope, Limit, Parameter, Problem, Response
-from stimloop.models.region import NothingAllowed, Region
-from stimloop.models.sampler import Sampler
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
+from stimloop.models.space.region import NothingAllowed, Region
+from stimloop.models.space.sampler import Sampler
 
 
 def sampler_of(parameters, *limits, envelope=None):

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from stimloop import Study
-from stimloop.daemon.trains import Trains
-from stimloop.hil.cortex import CortexSubject
-from stimloop.hil.phosphenes import PhospheneSubject
-from stimloop.hil.simulation import simulate
+from stimloop.daemon.study.stimulus import Trains
+from stimloop.hil.subjects.cortex import CortexSubject
+from stimloop.hil.subjects.phosphenes import PhospheneSubject
 from stimloop.hil.waveform import render
 from stimloop.models.problem import Response
 from stimloop.service.errors import Refusal
+from stimloop.simulate.simulation import simulate
 
 
 def race(cli, *args):

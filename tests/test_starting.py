@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from stimloop.cli import main
-from stimloop.daemon import events
 from stimloop.daemon.client import Client
-from stimloop.daemon.journal import Journals
-from stimloop.hil.trial_rig import until
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journals
+from stimloop.hil.rig.trial_rig import until
 from stimloop.service.clock import Clock
 
 

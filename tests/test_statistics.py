@@ -14,8 +14,8 @@ from stimloop import Optimizer
 from stimloop.models.history import History, Observation
 from stimloop.models.planner import Planner
 from stimloop.models.problem import Envelope, Problem
-from stimloop.models.region import Region
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
+from stimloop.models.space.region import Region
 from stimloop.models.statistics import groups, ordinal, preferences, searches
 from stimloop.models.statistics.cross_validation import cross_validate
 from stimloop.models.statistics.prediction import averaged, band

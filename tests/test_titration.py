@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from stimloop import Optimizer, Study
-from stimloop.hil.animal import Animal, Dose
+from stimloop.hil.subjects.animal import Animal, Dose
 from stimloop.models import validation
 from stimloop.models.history import Point
 from stimloop.models.problem import Covariate, Parameter, Response, SideEffect, Stopping

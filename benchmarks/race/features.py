@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from benchmarks.race import ours
 from benchmarks.race.subjects import FAMILIES, TOP_RATING, Rater, Shape, additive, drive, strongest
-from stimloop.models.array import fit, frame, model, state
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History
 from stimloop.models.problem import Problem, Response, Stopping
-from stimloop.models.space import Space
+from stimloop.models.search.array import fit, frame, model, state
+from stimloop.models.space.axes import Space
 
 GRID = tuple((float(i % 10), float(i // 10)) for i in range(96))
 Score = tuple[float, float]  # the recommendation's true rating, and the error of its expected one

@@ -19,12 +19,12 @@ from benchmarks import turbo
 from benchmarks.race.ours import problem
 from benchmarks.race.subjects import TOP_UA, TOTAL_UA
 from stimloop.models.arrays import Floats
-from stimloop.models.bophos import INITIAL_POINTS, Bophos, trust_length
 from stimloop.models.problem import Envelope
-from stimloop.models.region import Region
-from stimloop.models.sampler import Sampler
-from stimloop.models.space import Space
-from stimloop.models.strategy import scattered
+from stimloop.models.search.base import scattered
+from stimloop.models.search.published.bophos import INITIAL_POINTS, Bophos, trust_length
+from stimloop.models.space.axes import Space
+from stimloop.models.space.region import Region
+from stimloop.models.space.sampler import Sampler
 
 RESTARTS, RAW_SAMPLES = 4, 1024
 

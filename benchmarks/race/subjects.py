@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stimloop.hil.cortex import ANSWER_S, FATIGUE_PER_TRAIN, RATING_SD, RECOVERY_S, CortexSubject
+from stimloop.hil.subjects.cortex import ANSWER_S, FATIGUE_PER_TRAIN, RATING_SD, RECOVERY_S, CortexSubject
 from stimloop.hil.waveform import Phase, Waveform
 from stimloop.models.arrays import Floats
 

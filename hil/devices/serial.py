@@ -10,8 +10,8 @@ from random import Random
 from msgspec.structs import replace
 
 from stimloop.firmware_bridge import protocol
+from stimloop.hil.devices.emulator import CAPABILITIES, Emulator
 from stimloop.hil.devices.stage import PORT, Cable, Stage
-from stimloop.hil.emulator import CAPABILITIES, Emulator
 from stimloop.service.clock import Clock
 
 MAX_UNSENT_BYTES = 2**18

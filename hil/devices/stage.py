@@ -11,7 +11,7 @@ from pathlib import Path
 
 from stimloop.hil.devices.strobe import STROBE, Strobe
 from stimloop.hil.output import Off, On, OutputWriter
-from stimloop.hil.physiology import Physiology
+from stimloop.hil.subjects.physiology import Physiology
 from stimloop.service.clock import Clock
 from stimloop.service.lock import Lock
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from stimloop.hil.devices import serial
+from stimloop.hil.devices.emulator import CAPABILITIES
 from stimloop.hil.devices.stage import PORT, Stage
-from stimloop.hil.emulator import CAPABILITIES
 from stimloop.service.errors import Refusal
 
 VENDOR_ID, PRODUCT_ID = 0x1209, 0x0001

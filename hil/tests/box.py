@@ -12,7 +12,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from stimloop.hil.trial_rig import TrialRig, until
+from stimloop.hil.rig.trial_rig import TrialRig, until
 from stimloop.service import places
 
 HERE = Path(__file__).resolve().parent

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from stimloop.daemon.mind import Mind
+from stimloop.daemon.optimizer.process import Mind
 from stimloop.hil.contract import confirm_dummy_load
 from stimloop.hil.devices import firmware, usb
-from stimloop.hil.monitor import Monitor
 from stimloop.hil.output import OutputReader
-from stimloop.hil.trial_rig import TrialRig
+from stimloop.hil.rig.monitor import Monitor
+from stimloop.hil.rig.trial_rig import TrialRig
 from stimloop.hil.virtual.rig import SUBJECT
 from stimloop.hil.virtual.session_episode import SessionEpisode
 

@@ -9,10 +9,10 @@ import pylsl
 import pytest
 from namespace import confine
 
-from stimloop.daemon.lsl_feed import LslFeed
-from stimloop.daemon.study import Study
-from stimloop.daemon.tape import Tape
-from stimloop.hil.trial_rig import until
+from stimloop.daemon.recording.buffer import Tape
+from stimloop.daemon.recording.lsl import LslFeed
+from stimloop.daemon.study.schema import Study
+from stimloop.hil.rig.trial_rig import until
 from stimloop.service import settings
 from stimloop.service.errors import Refusal
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import pylsl
 from namespace import confine
 
-from stimloop.daemon.feeds import block_of
-from stimloop.daemon.journal import Journals
-from stimloop.daemon.study import Study
-from stimloop.hil.animal import Animal, Dose
+from stimloop.daemon.recording.feeds import block_of
+from stimloop.daemon.session.journal import Journals
+from stimloop.daemon.study.schema import Study
 from stimloop.hil.output import On
-from stimloop.hil.physiology import RATE_HZ, Physiology
-from stimloop.hil.trial_rig import TrialRig
+from stimloop.hil.rig.trial_rig import TrialRig
+from stimloop.hil.subjects.animal import Animal, Dose
+from stimloop.hil.subjects.physiology import RATE_HZ, Physiology
 from stimloop.service.clock import Clock
 
 SUBJECT, LOAD_KOHM = "animal", 1.0

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.trial_rig import until
 from stimloop.service import places
 from stimloop.service.caller import Caller
 

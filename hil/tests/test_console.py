@@ -16,7 +16,7 @@ from stimloop.console.controls import Controls
 from stimloop.console.latch import QUIET_S
 from stimloop.console.screen import draw
 from stimloop.daemon.status import Asked, Last, Pending, Status
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.trial_rig import until
 from stimloop.models.history import Best
 from stimloop.service.errors import Refusal
 

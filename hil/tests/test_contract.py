@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from stimloop.hil.contract import DriverContract
-from stimloop.hil.trial_rig import TrialRig
+from stimloop.hil.rig.trial_rig import TrialRig
 
 
 class TestSerialPulses(DriverContract):

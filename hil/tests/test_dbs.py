@@ -10,8 +10,8 @@ import sys
 import numpy as np
 import pytest
 
-from stimloop.hil.bench import Bench
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.rig.trial_rig import until
 
 WEAKEST = {"current_ua": 500, "pulse_width_us": 60, "frequency_hz": 80}
 

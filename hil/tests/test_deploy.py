@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from hil.tests.box import PYTHON, booted, cgroups
-from stimloop.hil.emulator import CAPABILITIES
+from stimloop.hil.devices.emulator import CAPABILITIES
 from stimloop.hil.output import Off
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.trial_rig import until
 from stimloop.safety.dummy_load import DUMMY_LOAD, NOBODY_CONNECTED
 from stimloop.service import places
 

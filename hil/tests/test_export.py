@@ -10,10 +10,10 @@ from nwbinspector import Importance, inspect_nwbfile
 from pynwb import NWBHDF5IO
 
 from stimloop.cli import main
-from stimloop.daemon import readings
-from stimloop.hil.demo import rehearse
-from stimloop.hil.emulator import CAPABILITIES
+from stimloop.daemon.recording import readings
+from stimloop.hil.devices.emulator import CAPABILITIES
 from stimloop.hil.virtual.rig import SUBJECT
+from stimloop.simulate.demo import rehearse
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ABOUT = "--species", "Sus scrofa", "--sex", "F", "--age", "P12W"

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from stimloop.hil.kills import STEPS, VICTIMS, Gauntlet
 from stimloop.hil.output import Off
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.kills import STEPS, VICTIMS, Gauntlet
+from stimloop.hil.rig.trial_rig import until
 from stimloop.hil.virtual import campaign
 from stimloop.hil.virtual.episode import SINE_EVERY
 from stimloop.safety import gate, harm_desk, ledger, subject, witness
@@ -243,7 +243,7 @@ def test_a_bare_stop_stops_every_local_gate_and_names_each(folder):
     script = f"""
 import subprocess, sys
 from pathlib import Path
-from stimloop.hil.trial_rig import TrialRig
+from stimloop.hil.rig.trial_rig import TrialRig
 rig_file = Path({__file__!r}).with_name("rig.toml")
 rigs = [TrialRig(Path({str(folder)!r}, name), rig_file) for name in ("a", "b c")]
 with rigs[0], rigs[1]:

@@ -15,8 +15,8 @@ from stimloop.firmware_bridge.protocol import Abort, Fault, Heartbeat, Hello, Me
 from stimloop.firmware_bridge.stimulus import Channel, Sine, SineChannel, Train
 from stimloop.hil.contract import DriverContract
 from stimloop.hil.devices import firmware
+from stimloop.hil.devices.emulator import CAPABILITIES, Emulator
 from stimloop.hil.devices.firmware_trace import CURRENT, Call, Tracer
-from stimloop.hil.emulator import CAPABILITIES, Emulator
 from stimloop.hil.output import Off, On
 from stimloop.hil.waveform import render
 

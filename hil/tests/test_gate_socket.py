@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from stimloop.firmware_bridge.stimulus import Outcome
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.trial_rig import until
 from stimloop.safety.dummy_load import DUMMY_LOAD
 from stimloop.service import places
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from stimloop.daemon.journal import Journals
-from stimloop.hil.bench import Bench
-from stimloop.hil.trial_rig import until
+from stimloop.daemon.session.journal import Journals
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.rig.trial_rig import until
 from stimloop.hil.virtual.rig import SUBJECT
 from stimloop.service.errors import Refusal
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from stimloop.daemon import events
-from stimloop.daemon.export import write_csv
-from stimloop.daemon.journal import Journals
-from stimloop.daemon.replay import replay
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journals
+from stimloop.daemon.session.replay import replay
+from stimloop.daemon.tables.export import write_csv
 from stimloop.firmware_bridge.device import Amplifier
 from stimloop.hil.virtual.disk import DISK_FAULTS
 from stimloop.hil.virtual.rig import SUBJECT, UID

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stimloop.daemon.readings import align
-from stimloop.daemon.stamps import Timeline
+from stimloop.daemon.recording.readings import align
+from stimloop.daemon.recording.timestamps import Timeline
 from stimloop.firmware_bridge.stimulus import Channel, Train
 
 LENGTH_S, AT_S = 8, 5

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from stimloop.daemon import events
-from stimloop.daemon.export import write_csv
-from stimloop.daemon.journal import Journals
-from stimloop.daemon.replay import replay
-from stimloop.hil.emulator import CAPABILITIES
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journals
+from stimloop.daemon.session.replay import replay
+from stimloop.daemon.tables.export import write_csv
+from stimloop.hil.devices.emulator import CAPABILITIES
 from stimloop.hil.virtual.rig import SUBJECT
 
 S = 10**9

@@ -11,15 +11,15 @@ import msgspec
 import numpy as np
 import pytest
 
-from stimloop.daemon.feeds import block_of
-from stimloop.daemon.journal import Journals
-from stimloop.daemon.replay import replay
-from stimloop.daemon.tape import Block, Tape
-from stimloop.hil.animal import Animal, Dose
-from stimloop.hil.emulator import CAPABILITIES
-from stimloop.hil.monitor import Monitor
+from stimloop.daemon.recording.buffer import Block, Tape
+from stimloop.daemon.recording.feeds import block_of
+from stimloop.daemon.session.journal import Journals
+from stimloop.daemon.session.replay import replay
+from stimloop.hil.devices.emulator import CAPABILITIES
 from stimloop.hil.output import OutputReader
-from stimloop.hil.physiology import Physiology
+from stimloop.hil.rig.monitor import Monitor
+from stimloop.hil.subjects.animal import Animal, Dose
+from stimloop.hil.subjects.physiology import Physiology
 from stimloop.hil.virtual.rig import SUBJECT
 
 S = 10**9

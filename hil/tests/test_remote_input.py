@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 
 from stimloop.firmware_bridge.drivers import device_settings
 from stimloop.firmware_bridge.stimulus import Sine, SineChannel
-from stimloop.hil.bench import Bench
-from stimloop.hil.demo import rehearse
-from stimloop.hil.monitor import Monitor
 from stimloop.hil.output import On, OutputReader
-from stimloop.hil.sine_monitor import judge, lobes
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.rig.monitor import Monitor
+from stimloop.hil.rig.sine_monitor import judge, lobes
 from stimloop.hil.waveform import Sampled
 from stimloop.safety.dummy_load import NOBODY_CONNECTED
 from stimloop.service.errors import Refusal
+from stimloop.simulate.demo import rehearse
 
 TABLES = {
     "pulse_pal": {"driver": "pulse_pal", "port": "x", "ma_per_volt": [0.2, 0.21], "zero_error_mv": 6},

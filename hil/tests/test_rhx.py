@@ -7,11 +7,11 @@ import re
 import numpy as np
 import pytest
 
-from stimloop.hil.animal import Animal, Dose
-from stimloop.hil.bench import Bench
 from stimloop.hil.contract import DriverContract
-from stimloop.hil.monitor import Monitor
 from stimloop.hil.output import OutputReader
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.rig.monitor import Monitor
+from stimloop.hil.subjects.animal import Animal, Dose
 from stimloop.safety.dummy_load import DUMMY_LOAD, NOBODY_CONNECTED
 from stimloop.service.errors import Refusal
 

@@ -15,8 +15,8 @@ from stimloop.firmware_bridge.drivers.rhx import Settings
 from stimloop.firmware_bridge.stimulus import Channel, Outcome, Train
 from stimloop.hil.contract import DriverContract
 from stimloop.hil.devices.rhx.program import STATUS, Program
-from stimloop.hil.monitor import Monitor
 from stimloop.hil.output import On
+from stimloop.hil.rig.monitor import Monitor
 from stimloop.service.clock import Clock
 
 TRAIN = Train((Channel(1, 20_000, 20_000), Channel(2, 9000, 9000, 100)), 167, 67, 167, 250_000, 40)

@@ -18,7 +18,7 @@ from stimloop.hil.devices.rhx.board import HELD_US
 from stimloop.hil.devices.rhx.program import START_NS, STATUS, Program
 from stimloop.hil.devices.rhx.server import Server
 from stimloop.hil.output import On
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.trial_rig import until
 from stimloop.safety.device_checks import check_device
 from stimloop.service.clock import Clock
 

@@ -15,9 +15,9 @@ from stimloop.hil.contract import DriverContract, assert_emitted
 from stimloop.hil.devices.ripple import TABLE
 from stimloop.hil.devices.ripple.processor import AFTER_TRAIN, AT_TIME, Processor
 from stimloop.hil.devices.ripple.stand_in import xipppy as xp
-from stimloop.hil.monitor import Monitor
 from stimloop.hil.output import On, OutputReader
-from stimloop.hil.trial_rig import TrialRig
+from stimloop.hil.rig.monitor import Monitor
+from stimloop.hil.rig.trial_rig import TrialRig
 from stimloop.safety.device_checks import check_device
 from stimloop.safety.dummy_load import NOBODY_CONNECTED
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from stimloop.hil.monitor import Monitor
 from stimloop.hil.output import OutputReader
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.monitor import Monitor
+from stimloop.hil.rig.trial_rig import until
 from stimloop.safety.dummy_load import DUMMY_LOAD
 from stimloop.service import places
 

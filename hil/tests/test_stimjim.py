@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from stimloop.daemon.fit_check import fit
-from stimloop.daemon.study import Study
-from stimloop.daemon.trains import Trains
+from stimloop.daemon.study.rig_check import fit
+from stimloop.daemon.study.schema import Study
+from stimloop.daemon.study.stimulus import Trains
 from stimloop.firmware_bridge.device import DeviceFault
 from stimloop.firmware_bridge.drivers import stimjim
 from stimloop.firmware_bridge.drivers.stimjim.driver import CAPABILITIES, StimJim
@@ -21,8 +21,8 @@ from stimloop.firmware_bridge.stimulus import Channel, Outcome, Train
 from stimloop.hil.contract import DriverContract, assert_emitted
 from stimloop.hil.devices.stimjim.firmware import Firmware
 from stimloop.hil.output import Off, On, OutputReader
-from stimloop.hil.trial_rig import TrialRig
-from stimloop.models.region import NothingAllowed
+from stimloop.hil.rig.trial_rig import TrialRig
+from stimloop.models.space.region import NothingAllowed
 from stimloop.safety.device_checks import check_device
 from stimloop.safety.dummy_load import NOBODY_CONNECTED
 from stimloop.safety.rig import Rig

@@ -10,10 +10,10 @@ import pytest
 
 from stimloop import Client, Optimizer, Study, read_trials
 from stimloop.cli.text import session_lines
-from stimloop.daemon.earlier import of_table
-from stimloop.daemon.export import write_csv
-from stimloop.daemon.journal import Journals
-from stimloop.daemon.replay import replay
+from stimloop.daemon.session.journal import Journals
+from stimloop.daemon.session.replay import replay
+from stimloop.daemon.tables.export import write_csv
+from stimloop.daemon.tables.warm_start import of_table
 from stimloop.hil.virtual.rig import SUBJECT
 from stimloop.service import settings
 from stimloop.service.clock import Clock

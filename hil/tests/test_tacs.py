@@ -12,11 +12,11 @@ from itertools import pairwise
 
 import pytest
 
-from stimloop.daemon.order import balanced_order
-from stimloop.hil.bench import Bench
-from stimloop.hil.monitor import Monitor
+from stimloop.daemon.study.order import balanced_order
 from stimloop.hil.output import OutputReader
-from stimloop.hil.trial_rig import until
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.rig.monitor import Monitor
+from stimloop.hil.rig.trial_rig import until
 
 
 def rows(folder):

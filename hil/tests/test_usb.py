@@ -10,7 +10,7 @@ import pytest
 from stimloop.firmware_bridge.drivers import device_settings
 from stimloop.hil.contract import DriverContract
 from stimloop.hil.devices.stage import GATE_ENV
-from stimloop.hil.trial_rig import TrialRig, until
+from stimloop.hil.rig.trial_rig import TrialRig, until
 
 
 @pytest.mark.usefixtures("usb_bus")

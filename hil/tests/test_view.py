@@ -15,10 +15,10 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from stimloop.daemon import events
-from stimloop.daemon.journal import Journals
-from stimloop.hil.bench import Bench
-from stimloop.hil.trial_rig import until
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journals
+from stimloop.hil.rig.bench import Bench
+from stimloop.hil.rig.trial_rig import until
 from stimloop.pages.follow import PATIENCE, Follower
 from stimloop.pages.server import Server
 from stimloop.service.clock import Clock

@@ -6,7 +6,7 @@ from random import Random
 import msgspec
 
 from stimloop.firmware_bridge.stimulus import Channel, Train
-from stimloop.hil.emulator import CAPABILITIES
+from stimloop.hil.devices.emulator import CAPABILITIES
 
 DEVICE = msgspec.structs.replace(CAPABILITIES, last_electrode=7, max_current_na=150_000, time_step_us=10)
 ELECTRODES = [1, 2, 3, 4, 5, 6]

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.drivers.framed import FramedDriver
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
-from stimloop.hil.emulator import CAPABILITIES
-from stimloop.hil.monitor import Monitor
+from stimloop.hil.devices.emulator import CAPABILITIES
 from stimloop.hil.output import Off, On
+from stimloop.hil.rig.monitor import Monitor
 from stimloop.hil.virtual.disk import Crash, Disk
 from stimloop.hil.virtual.world import MS, World, WorldClock
 from stimloop.hil.waveform import render

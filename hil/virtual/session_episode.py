@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from stimloop.daemon import events
-from stimloop.daemon.chooser import Chooser
-from stimloop.daemon.desk import Desk
-from stimloop.daemon.feeds import Feed
+from stimloop.daemon.commands import Desk
 from stimloop.daemon.gate_link import GateLink
-from stimloop.daemon.journal import Journals, fold
 from stimloop.daemon.loop import Loop
-from stimloop.daemon.study import Study
-from stimloop.daemon.thought import Question, Thought
-from stimloop.daemon.trial import Trial
+from stimloop.daemon.optimizer.messages import Question, Thought
+from stimloop.daemon.recording.feeds import Feed
+from stimloop.daemon.scheduler import Chooser
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journals, fold
+from stimloop.daemon.session.trial import Trial
+from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.hil.virtual import inputs, sine_inputs
 from stimloop.hil.virtual.disk import DISK_FAULTS, Crash, Disk
 from stimloop.hil.virtual.episode import FAULT_CHANCE, Episode
 from stimloop.hil.virtual.rig import ROLES, call
 from stimloop.hil.virtual.world import MS
-from stimloop.models.region import Region
-from stimloop.models.sampler import Sampler
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
+from stimloop.models.space.region import Region
+from stimloop.models.space.sampler import Sampler
 from stimloop.service.dispatch import Dispatcher
 from stimloop.service.errors import Refusal, Unreachable
 

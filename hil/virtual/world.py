@@ -7,7 +7,7 @@ from itertools import count
 from random import Random
 
 from stimloop.firmware_bridge.device import Capabilities, DeviceFault
-from stimloop.hil.emulator import Emulator
+from stimloop.hil.devices.emulator import Emulator
 from stimloop.hil.output import Off, On
 from stimloop.service.clock import Clock
 

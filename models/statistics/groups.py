@@ -10,16 +10,16 @@ from scipy.linalg import inv
 from scipy.special import ndtr
 
 from stimloop.models.arrays import Floats
-from stimloop.models.duels import Duels
+from stimloop.models.gp.laplace import density
+from stimloop.models.gp.latent import Latent
+from stimloop.models.gp.posterior import covariance
 from stimloop.models.history import History
-from stimloop.models.laplace import density
-from stimloop.models.latent import Latent
-from stimloop.models.posterior import covariance
 from stimloop.models.problem import Envelope
-from stimloop.models.region import Region
-from stimloop.models.sampler import Sampler
-from stimloop.models.space import Axis, Space
-from stimloop.models.strategy import CANDIDATES
+from stimloop.models.search.base import CANDIDATES
+from stimloop.models.search.duels import Duels
+from stimloop.models.space.axes import Axis, Space
+from stimloop.models.space.region import Region
+from stimloop.models.space.sampler import Sampler
 
 LENGTHS = np.array([1, 2, 3, 4, 5, 7, 10, 20, 50]) / 12  # of a period: the paper's, in its steps of 30°
 BATCH = 50  # permutations fitted at once

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import ndtr
 
 from stimloop.models.arrays import Floats
-from stimloop.models.duels import Duels
+from stimloop.models.gp.latent import SLIPS, Latent
+from stimloop.models.gp.surrogate import Z95
 from stimloop.models.history import History, Point
-from stimloop.models.latent import SLIPS, Latent
 from stimloop.models.planner import Planner
 from stimloop.models.recommend import points_at
-from stimloop.models.surrogate import Z95
-from stimloop.models.threshold import Threshold
+from stimloop.models.search.duels import Duels
+from stimloop.models.search.threshold import Threshold
 
 
 class Band(NamedTuple):

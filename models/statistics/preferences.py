@@ -8,7 +8,7 @@ from scipy.stats import binomtest, false_discovery_control
 
 from stimloop.models.arrays import Bools, Floats, Ints
 from stimloop.models.history import History
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
 
 FDR = 0.1  # as in the paper
 

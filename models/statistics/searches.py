@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stimloop.models.arrays import Floats
-from stimloop.models.baselines import GridSearch
-from stimloop.models.region import Region
-from stimloop.models.sampler import Sampler
-from stimloop.models.strategy import CANDIDATES
+from stimloop.models.search.base import CANDIDATES
+from stimloop.models.search.baselines import GridSearch
+from stimloop.models.space.region import Region
+from stimloop.models.space.sampler import Sampler
 
 
 class Errors(NamedTuple):

@@ -9,7 +9,7 @@ from stimloop.analysis.results import ArrayMap, ArrayUse, ElectrodeUse, Use
 from stimloop.analysis.run import Run
 from stimloop.models.arrays import Floats
 from stimloop.models.history import Best
-from stimloop.models.space import Axis
+from stimloop.models.space.axes import Axis
 from stimloop.service.errors import Refusal
 
 

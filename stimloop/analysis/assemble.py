@@ -22,7 +22,7 @@ from stimloop.models import validation
 from stimloop.models.history import Best, History
 from stimloop.models.planner import Planner, one_thread
 from stimloop.models.problem import WORDS, Envelope
-from stimloop.models.region import NothingAllowed, Region
+from stimloop.models.space.region import NothingAllowed, Region
 from stimloop.models.statistics import prediction, searches
 from stimloop.service.errors import Refusal, install_hint
 

@@ -16,7 +16,7 @@ from stimloop.analysis.run import Run
 from stimloop.analysis.surfaces import MAX_MODELLED, surface
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
 from stimloop.models.statistics import preferences
 from stimloop.models.statistics.groups import LENGTHS, GroupModel, Progress, Test, pooled
 from stimloop.service.errors import Refusal

@@ -7,10 +7,11 @@ import numpy as np
 from stimloop.analysis.options import Options
 from stimloop.analysis.results import Comparison, Fitted, Histogram, Responses
 from stimloop.analysis.run import Run
-from stimloop.models import bophos, default
-from stimloop.models.array.search import SURVEY_TRIALS, suits
 from stimloop.models.arrays import Floats, Ints
 from stimloop.models.problem import WORDS
+from stimloop.models.search import default
+from stimloop.models.search.array.search import SURVEY_TRIALS, suits
+from stimloop.models.search.published import bophos
 from stimloop.models.statistics import ordinal
 from stimloop.service.errors import Refusal
 

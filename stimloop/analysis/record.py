@@ -9,8 +9,8 @@ import msgspec
 
 from stimloop.analysis.results import Dose, Record
 from stimloop.analysis.run import Journaled, Remark
-from stimloop.daemon.session import Session
-from stimloop.daemon.trial import Block
+from stimloop.daemon.session.state import Session
+from stimloop.daemon.session.trial import Block
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
 from stimloop.safety.checks import PER, strength
 from stimloop.safety.dose import Tally

@@ -7,8 +7,8 @@ from scipy.stats import linregress, spearmanr
 
 from stimloop.analysis.results import Relation, Stack, Sweep
 from stimloop.analysis.run import Run
-from stimloop.daemon.journal import recording_path
-from stimloop.daemon.readings import cathodic, load, pulse_length_s, pulse_times_s
+from stimloop.daemon.recording.readings import cathodic, load, pulse_length_s, pulse_times_s
+from stimloop.daemon.session.journal import recording_path
 from stimloop.firmware_bridge.stimulus import Train
 from stimloop.models.signals.evoked import waveform
 from stimloop.models.signals.trace import Trace

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from stimloop.analysis.results import Retina
-from stimloop.daemon.columns import headings, read_array
+from stimloop.daemon.tables.reading import headings, read_array
 from stimloop.models.arrays import Floats
 from stimloop.models.statistics.superposition import amplitudes
 from stimloop.service.errors import Refusal

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from stimloop.daemon import events
-from stimloop.daemon.journal import Journals, fold, heed_late_harm
-from stimloop.daemon.session import Session
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journals, fold, heed_late_harm
+from stimloop.daemon.session.state import Session
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History, Observation
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
 from stimloop.safety.limits import Limits
 from stimloop.service import places
 from stimloop.service.clock import Clock

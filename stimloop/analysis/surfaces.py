@@ -6,12 +6,12 @@ import numpy as np
 
 from stimloop.analysis.results import Frame, GridAxis, Surface
 from stimloop.analysis.run import Run
-from stimloop.models.array.search import ArraySearch
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History
 from stimloop.models.planner import Planner
 from stimloop.models.problem import WORDS
-from stimloop.models.space import Axis, Params, Space
+from stimloop.models.search.array.search import ArraySearch
+from stimloop.models.space.axes import Axis, Params, Space
 from stimloop.models.statistics.prediction import averaged, band
 from stimloop.service.errors import Refusal
 from stimloop.service.settings import suggest

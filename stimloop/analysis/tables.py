@@ -11,12 +11,12 @@ import numpy as np
 
 from stimloop.analysis.options import named
 from stimloop.analysis.run import MAX_RUNS, Run, measures_of
-from stimloop.daemon.columns import heading, headings, read_cells, read_columns
-from stimloop.daemon.study import SEARCHABLE, Study
-from stimloop.daemon.trial import OPENING
+from stimloop.daemon.session.trial import OPENING
+from stimloop.daemon.study.schema import SEARCHABLE, Study
+from stimloop.daemon.tables.reading import heading, headings, read_cells, read_columns
 from stimloop.models.history import USUAL_TRIAL_S, History, Observation
 from stimloop.models.problem import WORDS, Problem
-from stimloop.models.space import Space
+from stimloop.models.space.axes import Space
 from stimloop.service import settings
 from stimloop.service.errors import Refusal
 

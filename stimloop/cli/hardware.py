@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from stimloop.cli.gating import confirmation
+from stimloop.cli.gate import confirmation
 from stimloop.cli.text import ask, number, report
 from stimloop.firmware_bridge.candidates import candidates
 from stimloop.firmware_bridge.device import Capabilities
@@ -72,8 +72,8 @@ def _polarity(train: Stimulus) -> bool | None:
 
 def _timing_of(path: str) -> Callable[[Capabilities], Stimulus]:
     """The study's weakest setting, at its highest frequency."""
-    from stimloop.daemon.session import constraints_of
-    from stimloop.daemon.study import Study
+    from stimloop.daemon.session.state import constraints_of
+    from stimloop.daemon.study.schema import Study
 
     study = Study.load(path)
 

@@ -35,10 +35,10 @@ def parser() -> ArgumentParser:
             sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
 
-    demo = verb("demo", "trying", "run a whole session on an emulated rig")
+    demo = verb("demo", "studies", "run a whole session on an emulated rig")
     demo.add_argument("name", choices=["cortex", "vagus", "vagus_ecap", "tacs"])
     demo.add_argument("--person", action="store_true", help="type the answers yourself")
-    rehearse = verb("rehearse", "trying", "run your study on an emulated rig and your data", "study", "rig")
+    rehearse = verb("rehearse", "studies", "run your study on an emulated rig and your data", "study", "rig")
     rehearse.add_argument("table", help="a CSV file, to which the simulated subject is fitted")
     rehearse.add_argument("--map", "--montage", help="the electrode map or montage, if the rig has several")
     _table_options(rehearse)
@@ -51,17 +51,17 @@ def parser() -> ArgumentParser:
             "--device", default="serial", help="the emulated device and driver (default: serial)"
         )
 
-    sub = verb("init", "starting", "write a commented study and rig file, for the emulator")
+    sub = verb("init", "setup", "write a commented study and rig file, for the emulator")
     sub.add_argument("name", choices=["cortex", "vagus", "tacs"])
     sub.add_argument("folder", nargs="?", default=".", metavar="DIR", help="(default: this folder)")
-    sub = verb("completion", "starting", "print a shell's completion script", reports=False)
+    sub = verb("completion", "setup", "print a shell's completion script", reports=False)
     sub.add_argument("shell", choices=["bash", "zsh"])
 
-    sub = verb("check", "trying", "check a study, and how much of it a rig permits", "study")
+    sub = verb("check", "studies", "check a study, and how much of it a rig permits", "study")
     sub.add_argument("rig", nargs="?", help="a rig file (default: ask the running gate, if there is one)")
     sub.add_argument("--map", "--montage", help="the electrode map or montage, if the rig has several")
 
-    sub = verb("simulate", "trying", "run a study many times on a simulated subject or a table", "study")
+    sub = verb("simulate", "studies", "run a study many times on a simulated subject or a table", "study")
     sub.add_argument("--table", help="a CSV file of recordings (default: a simulated subject)")
     sub.add_argument("--fit", action="store_true", help="fit a GP, so the table need not hold every setting")
     _table_options(sub)
@@ -77,11 +77,11 @@ def parser() -> ArgumentParser:
     sub.add_argument("--jobs", type=count, default=-1, help="processes (default: one for each core)")
     sub.add_argument("--dask", metavar="ADDRESS", help="run on this Dask scheduler's workers instead")
 
-    sub = verb("order", "trying", "a participant's order of montages, by a balanced Latin square")
+    sub = verb("order", "studies", "a participant's order of montages, by a balanced Latin square")
     sub.add_argument("participant", type=count, help="their number, from 1")
     sub.add_argument("montages", nargs="+", metavar="MONTAGE", help="in the same order for everyone")
 
-    _measure_options(verb("measure", "measuring", "measure a recording in a CSV, WFDB or EDF file", "file"))
+    _measure_options(verb("measure", "recordings", "measure a recording in a CSV, WFDB or EDF file", "file"))
 
     services = [
         verb("gate", "services", "run the safety gate, which holds the device", "rig", reports=False),
@@ -127,32 +127,32 @@ def parser() -> ArgumentParser:
     sub.add_argument("--study", metavar="FILE", help="also play trains with this study's timing")
     sub.add_argument("--scope", action="store_true", help="type readings even if the device reads back")
 
-    verb("enroll", "gating", "open a dose ledger for a new subject", "subject")
-    sub = verb("impedance", "gating", "measure impedances, or record typed ones", "subject")
+    verb("enroll", "gate", "open a dose ledger for a new subject", "subject")
+    sub = verb("impedance", "gate", "measure impedances, or record typed ones", "subject")
     sub.add_argument("readings", nargs="*", metavar="ELECTRODE=KOHM")
-    sub = verb("arm", "gating", "allow stimulation of one subject on one map or montage", "subject")
+    sub = verb("arm", "gate", "allow stimulation of one subject on one map or montage", "subject")
     sub.add_argument("--map", "--montage", help="the electrode map or montage, if the rig has several")
-    sub = verb("stop", "gating", "turn the output off and disarm, on every local gate")
+    sub = verb("stop", "gate", "turn the output off and disarm, on every local gate")
     sub.add_argument("--dir", help="stop only the gate in this folder")
-    sub = verb("adverse", "gating", "stop, and keep this subject below the last stimulus", "subject")
+    sub = verb("adverse", "gate", "stop, and keep this subject below the last stimulus", "subject")
     sub.add_argument("--trial", type=count, help="blame this trial instead")
     sub.add_argument("--session", type=count, help="blame a trial of this session (default: the latest)")
     sub.add_argument("--note", default="")
-    verb("harm", "gating", "list what a subject's adverse events and side effects rule out", "subject")
-    lift = verb("lift", "gating", "lift a subject's ceiling and bars, or else a hold", "subject")
+    verb("harm", "gate", "list what a subject's adverse events and side effects rule out", "subject")
+    lift = verb("lift", "gate", "lift a subject's ceiling and bars, or else a hold", "subject")
     lift.add_argument("--only", type=count, metavar="N", help="lift only this one, as harm numbers them")
-    recover = verb("recover", "gating", "mend a ledger that is damaged, missing or out of date", "subject")
+    recover = verb("recover", "gate", "mend a ledger that is damaged, missing or out of date", "subject")
     recover.add_argument(
         "--idle-s", type=natural, default=0, help="how long the subject is known to have had no stimulus"
     )
-    attest = verb("attest", "gating", "count the time for which the box was off towards rest", "subject")
+    attest = verb("attest", "gate", "count the time for which the box was off towards rest", "subject")
     attest.add_argument(
         "--idle-s", type=natural, required=True, help="the break in stimulation around the last restart"
     )
     for sub in (lift, recover, attest):
         sub.add_argument("--reason", required=True)
 
-    sub = verb("start", "operating", "start a session", "study", "subject")
+    sub = verb("start", "session", "start a session", "study", "subject")
     sub.add_argument("--seed", type=natural, help="(default: a new one, which is recorded)")
     sub.add_argument(
         "--restrict",
@@ -173,68 +173,68 @@ def parser() -> ArgumentParser:
         metavar="SESSION|TABLE",
         help="learn from an earlier session of this folder, or from a CSV file; may be repeated",
     )
-    verb("status", "operating", "show the gate and the session")
-    sub = verb("console", "starting", "run the session from one screen; Space stops", reports=False)
+    verb("status", "session", "show the gate and the session")
+    sub = verb("console", "setup", "run the session from one screen; Space stops", reports=False)
     sub.add_argument("--blind", action="store_true", help="hide whatever tells of the stimulus")
     sub.add_argument("--sound", action="store_true", help="ring the terminal's bell as each stimulus begins")
-    verb("pause", "operating", "send nothing more until resumed")
-    sub = verb("resume", "operating", "go on with a paused session")
+    verb("pause", "session", "send nothing more until resumed")
+    sub = verb("resume", "session", "go on with a paused session")
     sub.add_argument("--new-baseline", action="store_true", help="accept the resting heart rate as it now is")
     sub.add_argument("--habituate", action="store_true", help="give the opening blocks again first")
-    sub = verb("box", "operating", "pass on the presses of a two-button serial box", "port", reports=False)
+    sub = verb("box", "session", "pass on the presses of a two-button serial box", "port", reports=False)
     sub.add_argument("--baud", type=count, default=9600)
     sub.add_argument("--left", type=natural, default=49, metavar="BYTE", help="it sends (default: 49, a '1')")
     sub.add_argument("--right", type=natural, default=50, metavar="BYTE", help="(default: 50, a '2')")
-    form = verb("questionnaire", "operating", "record side effects after a run, each graded 0 to 4")
+    form = verb("questionnaire", "session", "record side effects after a run, each graded 0 to 4")
     form.add_argument("grades", nargs="*", metavar="ITEM=INTENSITY:DURATION")
     form.add_argument("--rest-none", action="store_true", help="every other item was asked, and is 0")
     form.add_argument("--saw-nothing", action="store_true", help="the subject perceived nothing in this run")
     form.add_argument("--note", default="")
-    verb("finish", "operating", "end the session, disarm, and show the recommendation")
-    respond = verb("respond", "operating", "answer a trial", "trial")
+    verb("finish", "session", "end the session, disarm, and show the recommendation")
+    respond = verb("respond", "session", "answer a trial", "trial")
     respond.add_argument(
         "values",
         nargs="+",
         metavar="RESPONSE",
         help="a number, or first, second, tie, yes, no or repeat; and NAME=VALUE for each side effect",
     )
-    verb("covariate", "operating", "give the present value of covariates").add_argument(
+    verb("covariate", "session", "give the present value of covariates").add_argument(
         "values", nargs="+", metavar="NAME=VALUE"
     )
-    amend = verb("amend", "operating", "correct an answer", "trial")
+    amend = verb("amend", "session", "correct an answer", "trial")
     amend.add_argument(
         "values", nargs="+", metavar="RESPONSE", help="the response, NAME=VALUE for a side effect, or both"
     )
-    void = verb("void", "operating", "take a trial out of the model", "trial")
+    void = verb("void", "session", "take a trial out of the model", "trial")
     for sub in (respond, amend, void, form):
         sub.add_argument("--session", type=count, help="refuse unless this is the present session")
     for sub in (amend, void):
         sub.add_argument("--reason", default="")
-    sub = verb("manual", "operating", "make a trial of your own the next one")
+    sub = verb("manual", "session", "make a trial of your own the next one")
     sub.add_argument(
         "values", nargs="*", metavar="NAME=VALUE", help="as current_ua_18=20; other electrodes get 0"
     )
     sub.add_argument("--second", nargs="+", metavar="NAME=VALUE", help="the second block of a pair")
     sub.add_argument("--sham", action="store_true", help="a trial with no current")
-    sub = verb("restrict", "operating", "narrow the search")
+    sub = verb("restrict", "session", "narrow the search")
     sub.add_argument("ranges", nargs="*", metavar="NAME=LOW:HIGH")
     sub.add_argument(
         "--electrode", type=natural, action="append", default=[], help="exclude it; may be repeated"
     )
-    sub = verb("widen", "operating", "undo a restriction, or extend a range within the rig's limits")
+    sub = verb("widen", "session", "undo a restriction, or extend a range within the rig's limits")
     sub.add_argument("parameters", nargs="*", metavar="NAME[=LOW:HIGH]")
     sub.add_argument("--electrode", type=natural, action="append", default=[], help="allow it again")
 
-    sub = verb("view", "showing", "serve a read-only live page on loopback", reports=False)
+    sub = verb("view", "pages", "serve a read-only live page on loopback", reports=False)
     sub.add_argument("--port", type=natural, default=0, help="(default: any that is free)")
     sub.add_argument("--nice", type=natural, default=19, help="lower its priority by this much (default: 19)")
-    sub = verb("report", "showing", "write an analysis as one HTML page", reports=False)
+    sub = verb("report", "pages", "write an analysis as one HTML page", reports=False)
     sub.add_argument("--output", metavar="FILE", default="report.html", help="(default: report.html)")
     sub.add_argument("--force", action="store_true", help="replace that file if it exists")
     add_arguments(sub)
-    verb("sessions", "starting", "list the folder's sessions")
-    add_arguments(verb("analyze", "analysing", "give the statistics of sessions, or of tables of trials"))
-    export = verb("export", "afterwards", "write a session as CSV, JSON or NWB", reports=False)
+    verb("sessions", "setup", "list the folder's sessions")
+    add_arguments(verb("analyze", "analysis", "give the statistics of sessions, or of tables of trials"))
+    export = verb("export", "journals", "write a session as CSV, JSON or NWB", reports=False)
     export.add_argument("--output", metavar="FILE", help="a new file (default: standard output)")
     export.add_argument("--format", choices=["csv", "json", "nwb"], help="(default: by the suffix, or csv)")
     group = export.add_argument_group("for NWB, which needs the first three")
@@ -244,7 +244,7 @@ def parser() -> ArgumentParser:
     group.add_argument("--experimenter", action="append", help='as "Last, First"; may be repeated')
     group.add_argument("--institution")
     export.add_argument("--questionnaire", action="store_true", help="write that instead")
-    for sub in (export, verb("replay", "afterwards", "recompute a session, and report the first difference")):
+    for sub in (export, verb("replay", "journals", "recompute a session, and report the first difference")):
         sub.add_argument("--session", type=count, help="its number (default: the latest)")
     return top
 

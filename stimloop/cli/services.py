@@ -27,10 +27,10 @@ def serve(args: Namespace) -> None:
 
 
 def emulate(args: Namespace) -> None:
-    from stimloop.hil.animal import Animal
     from stimloop.hil.devices import NAMES
     from stimloop.hil.devices.stage import Stage
-    from stimloop.hil.physiology import Physiology
+    from stimloop.hil.subjects.animal import Animal
+    from stimloop.hil.subjects.physiology import Physiology
 
     if not 2 <= args.channels <= 16:
         raise ValueError("--channels must be from 2 to 16")
@@ -39,7 +39,7 @@ def emulate(args: Namespace) -> None:
     device = import_module(f"stimloop.hil.devices.{args.device}" if args.device in NAMES else args.device)
     physiology = None if args.animal is None else Physiology(Animal(args.animal), args.channels)
     if args.fitted:
-        from stimloop.hil.playback import Playback
+        from stimloop.hil.subjects.playback import Playback
 
         physiology = Playback.load(Path(args.fitted), args.animal or 0)
     device.run(Stage(*_prepare(args), physiology, unsafe=args.unsafe))

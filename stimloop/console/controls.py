@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stimloop.cli.gating import mark_adverse
+from stimloop.cli.gate import mark_adverse
 from stimloop.console.forms import Field, Form, answer_fields
 from stimloop.console.latch import Latch
 from stimloop.console.link import Link, Status

@@ -8,9 +8,9 @@ from contextlib import closing
 from pathlib import Path
 
 from stimloop.analysis.run import Journaled, Run, keep
-from stimloop.daemon.events import JOURNAL, Event, Started
-from stimloop.daemon.journal import Journals
-from stimloop.daemon.session import Session
+from stimloop.daemon.session.events import JOURNAL, Event, Started
+from stimloop.daemon.session.journal import Journals
+from stimloop.daemon.session.state import Session
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Damaged, StorageError
 from stimloop.service.log import Log

@@ -18,9 +18,9 @@ from stimloop.analysis.ratings import responses
 from stimloop.analysis.record import record
 from stimloop.analysis.run import Run
 from stimloop.analysis.surfaces import surface
-from stimloop.daemon import readings
-from stimloop.daemon.journal import recording_path
-from stimloop.daemon.session import Session
+from stimloop.daemon.recording import readings
+from stimloop.daemon.session.journal import recording_path
+from stimloop.daemon.session.state import Session
 from stimloop.models.history import Best
 from stimloop.models.problem import WORDS
 from stimloop.pages import html, surface_plots, trace_plots, trial_plots

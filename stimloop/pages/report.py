@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from stimloop.analysis.results import Analysis, Comparison, Group, MontageDifference, RunAnalysis
 from stimloop.analysis.run import Run
 from stimloop.models.history import Best, Point
-from stimloop.models.space import Params
+from stimloop.models.space.axes import Params
 from stimloop.pages import html, study_plots, surface_plots, trial_plots
 from stimloop.pages.html import Card, Text
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stimloop.daemon.readings import Cut, cathodic, pulse_length_s, pulse_times_s
-from stimloop.daemon.study import Study
+from stimloop.daemon.recording.readings import Cut, cathodic, pulse_length_s, pulse_times_s
+from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.stimulus import Stimulus, Train
 from stimloop.models.problem import Measure
 from stimloop.pages.canvas import BLUE, GREEN, GREY, RED, Plot, sheet

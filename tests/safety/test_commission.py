@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from stimloop.firmware_bridge.device import Amplifier, DeviceSettings, FailSafe
 from stimloop.firmware_bridge.drivers.framed import FramedDriver
 from stimloop.firmware_bridge.stimulus import Channel, Sine, Train
-from stimloop.hil.emulator import CAPABILITIES
-from stimloop.hil.scope import scope_on
+from stimloop.hil.devices.emulator import CAPABILITIES
+from stimloop.hil.rig.scope import scope_on
 from stimloop.hil.virtual.rig import SUBJECT, VirtualRig
 from stimloop.hil.virtual.world import WorldClock
 from stimloop.safety import probes, probing

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from stimloop.firmware_bridge.protocol import Fault
 from stimloop.firmware_bridge.stimulus import Channel, Train
-from stimloop.hil.emulator import CAPABILITIES
+from stimloop.hil.devices.emulator import CAPABILITIES
 from stimloop.hil.virtual.rig import ROLES, SUBJECT, UID, VirtualRig
 from stimloop.safety import records
 from stimloop.safety.impedance import sweep

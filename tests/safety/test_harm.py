@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from stimloop.daemon import events
+from stimloop.daemon.session import events
 from stimloop.firmware_bridge.stimulus import Channel, Outcome, Train
 from stimloop.hil.virtual.rig import ROLES, SUBJECT, UID
 from stimloop.safety import inbox

@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 
 import pytest
 
-from stimloop.daemon.feeds import GateFeed
+from stimloop.daemon.recording.feeds import GateFeed
 from stimloop.firmware_bridge.stimulus import Outcome
 from stimloop.hil.output import Off
-from stimloop.hil.trial_rig import TrialRig, until
+from stimloop.hil.rig.trial_rig import TrialRig, until
 from stimloop.safety import server, stopping
 from stimloop.safety.rig import Rig
 from stimloop.service import places, settings

@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from stimloop.firmware_bridge.stimulus import Channel, Outcome, Sine, SineChannel, Train
-from stimloop.hil.emulator import CAPABILITIES
+from stimloop.hil.devices.emulator import CAPABILITIES
 from stimloop.hil.virtual.rig import SUBJECT
 from stimloop.safety import records
 from stimloop.safety.checks import Violation, check_train, strength

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from stimloop.hil.devices.rhx.program import Program
 from stimloop.hil.devices.rhx.server import Server
 from stimloop.hil.devices.stage import Stage
-from stimloop.hil.physiology import RATE_HZ, Physiology
+from stimloop.hil.subjects.physiology import RATE_HZ, Physiology
 
 HEADSTAGES = (32, 32, 32, 32)
 FIRST_RECORDED = 97  # port D holds the recording leads

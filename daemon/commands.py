@@ -1,0 +1,389 @@
+"""The operator's commands. Each is checked, then journaled, and only then acknowledged."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from stimloop.daemon.loop import Loop
+from stimloop.daemon.scheduler import BROKEN_OPENING
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import Journal
+from stimloop.daemon.session.questionnaire import Grades, completed
+from stimloop.daemon.session.state import Session, constraints_of
+from stimloop.daemon.session.trial import Trial
+from stimloop.daemon.status import Status, status
+from stimloop.daemon.study.quantize import require_suited
+from stimloop.daemon.study.schema import Study
+from stimloop.daemon.study.units import require_like_rig
+from stimloop.daemon.tables.warm_start import MAX_SOURCES, Earlier, matched, of_session, require_small
+from stimloop.models.problem import MAX_TRIALS, Envelope, checked
+from stimloop.models.space.axes import Params
+from stimloop.safety.limits import Montage
+from stimloop.safety.records import Name
+from stimloop.service import settings
+from stimloop.service.dispatch import Methods
+from stimloop.service.errors import Refusal
+
+Reason = Annotated[str, Meta(max_length=1000)]
+Sources = Annotated[tuple[Annotated[int, Meta(ge=1, le=10**9)] | Earlier, ...], Meta(max_length=MAX_SOURCES)]
+MAX_REQUESTS = 100  # manual and sham trials in the queue
+
+
+class Desk:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+
+    def methods(self) -> Methods:
+        commands = self.start, self.resume, self.pause, self.finish, self.respond, self.questionnaire
+        steps_in = self.amend, self.void, self.manual, self.restrict, self.widen, self.covariate
+        watch: Methods = {"status": ("watch", self.status), "stimulus": ("watch", self.stimulus)}
+        return {**watch, **{call.__name__: ("operate", call) for call in commands + steps_in}}
+
+    def status(self, uid: int) -> Status:
+        if not self._loop.gate.claim:
+            self._loop.note_standing()
+        return status(self._loop)
+
+    def stimulus(self, uid: int, trial: int) -> list[dict[str, object]]:
+        return self._held().session.given_blocks(trial)
+
+    def start(
+        self,
+        uid: int,
+        study: str,
+        subject: Name,
+        seed: Annotated[int, Meta(ge=0, le=2**32)] | None = None,
+        max_trials: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] | None = None,
+        issued_ns: int | None = None,
+        warm_start: Sources = (),
+        ranges: dict[str, tuple[float, float]] | None = None,
+        electrodes: tuple[int, ...] = (),
+    ) -> Status:
+        """`study` is a study file's text. `issued_ns` lets the gate refuse a request older than a stop.
+
+        `ranges` and `electrodes` are as for `restrict`, and hold from the first stimulus.
+        """
+        loop = self._loop
+        if loop.journal and loop.journal.session.state != "finished":
+            raise Refusal(f"session {loop.journal.number} is not finished; resume it or finish it")
+        parsed = settings.parse(study, Study, "the study")
+        sources = [
+            of_session(each, loop.journals.read(each), parsed) if isinstance(each, int) else each
+            for each in warm_start
+        ]
+        require_small(sources, parsed)
+        warm = [matched(each, parsed) for each in sources]
+        trials, notes = tuple(each for each, _ in warm), tuple(note for _, note in warm)
+        if any(each in trials[:i] for i, each in enumerate(trials)):
+            raise Refusal("the warm start has the same trials twice; give each source once")
+        if seed is None:  # or every participant would get the same first trials
+            seed = loop.rng.getrandbits(32)
+        started = events.Started(
+            subject, study, seed, max_trials or parsed.stopping.max_trials, version("stimloop"), trials, notes
+        )
+        session = Session(started)
+        restricted = [_narrowed(session, ranges, electrodes)] if ranges or electrodes else []
+        with self._gate_for(session, issued_ns) as opening:
+            previous, loop.journal = loop.journal, loop.journals.create(uid, started, *restricted, *opening)
+        if previous:
+            previous.log.close()
+        return self._go(loop.journal.session)
+
+    def resume(
+        self, uid: int, new_baseline: bool = False, habituate: bool = False, issued_ns: int | None = None
+    ) -> Status:
+        journal = self._unfinished()
+        pending = journal.session.pending
+        if habituate and not journal.session.opening_anew():
+            raise Refusal(
+                "this study has no opening block, or none within the ceiling and restriction; see widen"
+            )
+        if journal.session.opening_broken and not habituate:
+            raise Refusal(BROKEN_OPENING)
+        if habituate and (journal.session.state != "paused" or (pending and pending.stage == "sending")):
+            raise Refusal("pause the session first, and let the stimulus end")
+        asked: list[events.Event] = []
+        if new_baseline:
+            asked.append(events.Rebased())
+        if habituate:
+            asked.append(events.Habituating())
+        if journal.session.state == "paused":
+            with self._gate_for(journal.session, issued_ns) as opening:
+                journal.record(uid, *opening, *asked)
+            self._go(journal.session)
+        elif asked:
+            journal.record(uid, *asked)
+        return status(self._loop)
+
+    def pause(self, uid: int) -> Status:
+        """No new stimulus follows. The gate stays armed, and a pending trial can still be answered."""
+        journal = self._unfinished()
+        if journal.session.state == "running":
+            journal.record(uid, events.Paused(f"paused by user {uid}"))
+            self._loop.sender.waiting = ""
+        return status(self._loop)
+
+    def finish(self, uid: int) -> Status:
+        session = self._journal().session
+        if self._loop.trouble:  # the optimiser may have failed to recommend, so try again
+            self._loop.trouble, session.best_revision = "", None
+        if session.state != "finished":
+            self._loop.finish(uid, f"finished by user {uid}")
+        return status(self._loop)
+
+    def respond(
+        self,
+        uid: int,
+        trial: int,
+        response: Any = None,
+        side_effects: dict[str, Any] | None = None,
+        session: int | None = None,
+    ) -> None:
+        """Give all that the trial's recording does not."""
+        journal = self._journal(session)
+        found, study = journal.session.trial(trial), journal.session.study
+        if study.response.kind in ("preference", "detection") and str(response).lower() == "repeat":
+            if not found.repeated:
+                _require_awaiting(found)
+                self._unfinished()
+                self._loop.take_gate(
+                    journal.session.started.subject, None
+                )  # so that any later stop cancels it
+                journal.record(uid, events.Repeated(trial))
+                self._loop.sender.pace(journal.session)
+            return
+        given = ({} if response is None else {"response": response}) | (side_effects or {})
+        values = checked({name: spec for name, spec in study.measures().items() if not spec.recorded}, given)
+        if found.stage == "answered":
+            first = {"response": found.first_response, **found.first_side_effects}
+            latest = {"response": found.response, **found.side_effects}
+            if not any(values.items() <= known.items() for known in (first, latest)):
+                sides = "".join(f", {name} {value:g}" for name, value in found.side_effects.items())
+                had = study.response.word(found.response or 0.0)
+                raise Refusal(
+                    f"trial {trial} already has the response {had if isinstance(had, str) else f'{had:g}'}"
+                    f"{sides}; to change it, amend it"
+                )
+            return
+        _require_awaiting(found)
+        values |= found.measured
+        journal.record(uid, events.Answered(trial, values.pop("response"), values))
+        self._loop.sender.pace(journal.session)
+
+    def questionnaire(
+        self,
+        uid: int,
+        grades: Grades,
+        rest_none: bool = False,
+        saw_nothing: bool = False,
+        note: Reason = "",
+        session: int | None = None,
+    ) -> Status:
+        journal = self._journal(session)
+        if journal.session.state != "finished":
+            raise Refusal("the questionnaire follows a run; finish the session first")
+        journal.record(uid, events.Questioned(completed(grades, rest_none), saw_nothing, note))
+        return replace(status(self._loop), best=None)  # it would unblind the operator between montages
+
+    def covariate(self, uid: int, values: dict[str, Any]) -> None:
+        """Each holds for every trial answered from now on, until it is given again."""
+        journal = self._unfinished()
+        specs = journal.session.study.covariates
+        if strangers := values.keys() - specs.keys():
+            raise Refusal(
+                f"{min(strangers)} is no covariate of this study; {settings.suggest(min(strangers), specs)}"
+            )
+        journal.record(uid, events.Covariates(checked({name: specs[name] for name in values}, values)))
+
+    def amend(
+        self,
+        uid: int,
+        trial: int,
+        response: Any = None,
+        reason: Reason = "",
+        session: int | None = None,
+        side_effects: dict[str, Any] | None = None,
+    ) -> None:
+        """What is not given stays as it was. A trial with no score still takes its side effects."""
+        journal = self._journal(session)
+        found, study = journal.session.trial(trial), journal.session.study
+        unscored = found.given and found.stage == "closed"
+        if found.stage != "answered" and not (unscored and response is None):
+            raise Refusal(f"trial {trial} has no answer to amend")
+        if response is None and not side_effects:
+            raise Refusal("give the corrected response, a side effect, or both")
+        typed = {name: spec for name, spec in study.side_effects.items() if not spec.recorded}
+        if strangers := (side_effects or {}).keys() - typed.keys():
+            name = min(strangers)
+            raise Refusal(f"{name} is no side effect that is answered; {settings.suggest(name, typed)}")
+        sides = checked({name: typed[name] for name in side_effects or ()}, side_effects)
+        if unscored:
+            journal.record(uid, events.Reported(trial, sides, reason))
+            return
+        assert found.response is not None
+        value = found.response if response is None else study.response.checked(response)
+        # An export has a column only for the first response, so a side effect's goes in the note.
+        changes = [f"{name} from {found.side_effects[name]:g} to {new:g}" for name, new in sides.items()]
+        journal.record(uid, events.Amended(trial, value, "; ".join(filter(None, [*changes, reason])), sides))
+
+    def void(self, uid: int, trial: int, reason: Reason = "", session: int | None = None) -> None:
+        """The model forgets the trial. Its record and its dose stay."""
+        journal = self._journal(session)
+        found = journal.session.trial(trial)
+        if found.stage == "sending":
+            raise Refusal(f"trial {trial} is being delivered; void it when it has ended, or stop")
+        if not found.voided:
+            journal.record(uid, events.Voided(trial, reason))
+            self._loop.sender.pace(journal.session)
+
+    def manual(
+        self, uid: int, params: Params | None, second: Params | None = None, issued_ns: int | None = None
+    ) -> None:
+        """Queue a trial of the operator's own; null is a sham. It passes the gate like any other."""
+        journal = self._unfinished()
+        session, space = journal.session, journal.session.space
+        if len(session.requests) >= MAX_REQUESTS:
+            raise Refusal(f"{MAX_REQUESTS} manual trials are already waiting")
+        if second is not None and (params is None or not session.study.response.paired):
+            raise Refusal("a second setting takes a first, and a study of preferences")
+        self._loop.take_gate(session.started.subject, issued_ns)  # so that any later stop cancels it
+        settings = tuple(space.params(space.setting(each)) for each in (params, second) if each is not None)
+        trains = [session.trains.train(each) for each in settings]
+        if second is not None and (trains[0] == trains[1] or not any(each.channels for each in trains)):
+            raise Refusal("those are one stimulus; a pair takes two")
+        for train, each in zip(trains, settings, strict=True):
+            verdict = self._loop.gate.check(train)
+            if verdict.violations and not verdict.wait_ns:
+                raise Refusal(f"refused by {verdict}", verdict)
+            if not session.permits(space.setting(each)):
+                raise Refusal("that is outside the study's limits or the present restriction; see status")
+        journal.record(uid, events.Requested(settings))
+
+    def restrict(
+        self, uid: int, ranges: dict[str, tuple[float, float]] | None = None, electrodes: tuple[int, ...] = ()
+    ) -> Status:
+        """Narrow parameters to ranges, and exclude electrodes."""
+        journal = self._unfinished()
+        journal.record(uid, _narrowed(journal.session, ranges, electrodes))
+        return status(self._loop)
+
+    def widen(
+        self,
+        uid: int,
+        parameters: tuple[str, ...] = (),
+        electrodes: tuple[int, ...] = (),
+        ranges: dict[str, tuple[float, float]] | None = None,
+    ) -> Status:
+        """Undo `restrict` for parameters and electrodes, and extend the study's own ranges."""
+        journal, names = self._unfinished(), [*parameters, *(ranges or ())]
+        session, old = journal.session, journal.session.restriction
+        _require_known(session, names, electrodes)
+        if ranges:
+            _require_wider_within_rig(session, ranges)
+        kept = {name: span for name, span in old.ranges.items() if name not in names}
+        restricted = events.Restricted(kept, tuple(each for each in old.excluded if each not in electrodes))
+        journal.record(uid, restricted, *[events.Widened(ranges)] if ranges else [])
+        return status(self._loop)
+
+    @contextmanager
+    def _gate_for(self, session: Session, issued_ns: int | None) -> Iterator[list[events.Event]]:
+        """Take the gate, yield the events that open the session on it, and disarm if that fails."""
+        gate, subject = self._loop.gate, session.started.subject
+        claim = self._loop.take_gate(subject, issued_ns)
+        try:
+            if isinstance(claim.limits, Montage) and session.resumed and session.resumed.map != claim.map:
+                raise Refusal(
+                    f"this session is on {session.resumed.map}; finish it before a run on {claim.map}"
+                )
+            before = session.resumed.device.amplifier if session.resumed else None
+            if session.stimuli and before != claim.device.amplifier:
+                raise Refusal("the amplifier's settings differ from this session's; put them back, or finish")
+            require_like_rig(session.written, claim.limits)
+            require_suited(session.written, claim.limits, claim.device)
+            constraints = constraints_of(session.written, claim.device)
+            constraints.region(constraints.of_rig(claim.limits, claim.device))
+            if session.study.records and not (
+                session.study.recording.lsl_stream or claim.device.recorded_channels
+            ):
+                raise Refusal("this device records nothing; give [recording] lsl_stream")
+            self._loop.watch(session, claim.limits, claim.device)
+            standing, allowance = gate.standing(subject), gate.allowance()
+            noted = [events.Noted(standing)] * (standing != session.standing)
+            allowed = [events.Allowed(allowance)] * (allowance != session.allowance)
+            yield [events.Resumed(claim.limits, claim.device, claim.ledger_id, claim.map), *noted, *allowed]
+        except ValueError as error:
+            self._loop.fail(str(error))
+            raise Refusal(f"{error}. The gate is disarmed") from None
+
+    def _go(self, session: Session) -> Status:
+        self._loop.trouble, self._loop.standing_known = "", True
+        self._loop.sender.pace(session)
+        return status(self._loop)
+
+    def _held(self) -> Journal:
+        if not self._loop.journal:
+            raise Refusal("there is no session; start one")
+        return self._loop.journal
+
+    def _journal(self, number: int | None = None) -> Journal:
+        """The journal, ready to be written."""
+        if number not in (None, self._held().number):
+            raise Refusal(f"that is for session {number}, and the present one is {self._held().number}")
+        if not self._held().log.writable:
+            self._loop.reopen()
+        return self._held()
+
+    def _unfinished(self) -> Journal:
+        journal = self._journal()
+        if journal.session.state == "finished":
+            raise Refusal(f"session {journal.number} is finished; start another")
+        return journal
+
+
+def _narrowed(
+    session: Session, ranges: dict[str, tuple[float, float]] | None, electrodes: tuple[int, ...]
+) -> events.Restricted:
+    old = session.restriction
+    _require_known(session, list(ranges or ()), electrodes)
+    narrowed = (Envelope(ranges=old.ranges) & Envelope(ranges=ranges or {})).ranges
+    new = events.Restricted(narrowed, tuple(sorted({*old.excluded, *electrodes})))
+    session.constraints.region(session.restricted(new))
+    return new
+
+
+def _require_awaiting(trial: Trial) -> None:
+    if trial.stage != "awaiting":
+        why = {"closed": "was voided, withdrawn, failed, repeated or cut short", "answered": "has an answer"}
+        cause = why.get(trial.stage, "has not ended yet") if trial.asks else "is not scored"
+        raise Refusal(f"the stimulus of trial {trial.number} {cause}, so it takes no answer")
+
+
+def _require_known(session: Session, parameters: list[str], electrodes: tuple[int, ...]) -> None:
+    if not parameters and not electrodes:
+        raise Refusal("name a parameter or an electrode")
+    for name in parameters:
+        if name not in session.space.axes:
+            raise Refusal(f"{name} is not searched; {settings.suggest(name, session.space.axes)}")
+    if strangers := set(electrodes) - set(session.trains.driven):
+        raise Refusal(f"electrode {min(strangers)} is not in this study")
+
+
+def _require_wider_within_rig(session: Session, ranges: dict[str, tuple[float, float]]) -> None:
+    for name, (low, high) in ranges.items():
+        spec = session.written.parameters[name]
+        if spec.values or low > spec.bounds[0] or high < spec.bounds[1]:
+            raise Refusal(
+                f"{name} can be widened only as a range that holds {spec.bounds[0]:g}:{spec.bounds[1]:g}"
+            )
+    assert session.resumed is not None
+    constraints = constraints_of(session.widened(ranges), session.resumed.device)
+    region = constraints.region(constraints.of_rig(session.resumed.limits, session.resumed.device))
+    for name in ranges:
+        axis, (old_low, old_high) = region.space.axes[name], session.study.parameters[name].bounds
+        low, high = region.floor[axis.columns].min(), region.top[axis.columns].max()
+        if axis.levels[0] < min(low, old_low) or axis.levels[-1] > max(high, old_high):
+            raise Refusal(f"the rig allows {name} only from {low:g} to {high:g}")

@@ -1,0 +1,1 @@
+"""The optimiser, in a process of its own."""

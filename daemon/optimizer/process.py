@@ -1,0 +1,62 @@
+"""Answers the loop's questions with the optimiser core. Run as a module, it is the worker process."""
+
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from stimloop.daemon.optimizer.messages import Question, Thought
+from stimloop.models.gp.posterior import Hyper, covariance
+from stimloop.models.optimizer import Optimizer
+from stimloop.models.planner import Planner
+from stimloop.models.problem import Parameter, Problem, Response
+
+
+class Mind:
+    def __init__(self) -> None:
+        self._planner: Planner | None = None
+
+    def think(self, question: Question) -> Thought:
+        kind, problem, seed, fits, history, number, envelope, pending = question
+        planner = self._planner
+        if planner is None or (planner.problem, planner.seed) != (problem, seed):
+            planner = self._planner = Planner(problem, seed)
+        planner.remember(known := dict(fits))
+        thought = Thought({})
+        if kind in ("recommend", "conclude"):
+            thought = Thought({}, best=planner.best(history, envelope))
+        elif pending is not None:
+            planner.prepare(history, pending, number, envelope)
+        elif finished := planner.finished(history, envelope):
+            thought = Thought({}, finished=finished, best=planner.best(history, envelope))
+        else:
+            thought = Thought({}, setting=planner.propose(history, number, envelope))
+        return thought._replace(fits={key: fit for key, fit in known.items() if key not in fits})
+
+
+def warm_up() -> None:
+    """Compile everything now, so that no subject waits for it."""
+    covariance(np.zeros((2, 2)), np.ones((2, 2)), Hyper(np.ones(2), 1.0, 1.0, 0.0))
+    optimizer = Optimizer(Problem({"current_ua": Parameter(0, 9, 1, electrodes=(1, 2))}, Response("value")))
+    for response in range(7):
+        optimizer.tell(optimizer.ask(), response)
+
+
+def _work(connection: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the daemon decides when this ends
+    warm_up()
+    mind, fits = Mind(), dict[str, list[float]]()
+    with suppress(EOFError, OSError):  # the daemon has gone
+        while True:
+            question = connection.recv()
+            try:
+                fits = {key: fit or fits[key] for key, fit in question.fits.items()}  # see `Worker.ask`
+                connection.send(mind.think(question._replace(fits=fits)))
+            except Exception as error:
+                connection.send(f"{type(error).__name__}: {error}")
+
+
+if __name__ == "__main__":
+    _work(Connection(int(sys.argv[1])))

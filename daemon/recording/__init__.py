@@ -1,0 +1,1 @@
+"""Recorded signals, from their source to a trial's measures."""

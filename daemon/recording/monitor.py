@@ -1,0 +1,282 @@
+"""Watches the recording while the gate is held: the guard, the wait for baseline, and each trial's cut."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stimloop.daemon.recording.buffer import Tape
+from stimloop.daemon.recording.feeds import Feed
+from stimloop.daemon.recording.readings import EARLY_S, LATE_S, Cut, align, pulse_length_s, pulse_times_s
+from stimloop.daemon.study.schema import Study
+from stimloop.daemon.study.stimulus import Trains
+from stimloop.firmware_bridge.device import Capabilities
+from stimloop.firmware_bridge.stimulus import Stimulus
+from stimloop.models.signals import heart
+from stimloop.models.signals.trace import Trace, Unusable
+from stimloop.safety.limits import Limits
+from stimloop.service.clock import Clock
+from stimloop.service.errors import Refusal
+
+S = 10**9
+GUARD_EVERY_S, BASELINE_EVERY_S = 0.1, 0.5
+PAUSE_FACTOR = 1.5  # one interval this many times the floor's is a pause in the heartbeat
+FRESH_S = 0.5  # no train is sent on a recording that is older
+OVERDUE_S = 3.0  # samples that are this overdue are not coming
+SIMULATED_STRIDE_NS = S // 5
+
+
+class Trip(Refusal):
+    """The heart rate crossed the floor after a stimulus: an adverse event."""
+
+
+class Given(NamedTuple):
+    trial: int
+    train: Stimulus
+    sent: int  # the position when it was sent
+    earlier: int | None  # what the recorder then called the latest train's start
+
+
+class Needs(NamedTuple):
+    """What a trial takes of the recording."""
+
+    before_s: float
+    until_s: float  # from the train's start, if a measure outlasts the train
+    watched_s: float  # by the guard, at each look
+    channels: int
+
+    @classmethod
+    def of(cls, study: Study, limits: Limits) -> "Needs":
+        measures, ecg_channel, guard = study.measures().values(), study.recording.ecg_channel, limits.guard
+        rules = [each.heart_rate for each in measures if each.kind == "heart_rate"]
+        return cls(
+            max((rule.baseline_s for rule in rules), default=5.0 if ecg_channel else 0.2),
+            max((rule.window_s[1] for rule in rules if rule.window_s), default=0.0),
+            max(6.0, 4 * 60 / guard.min_heart_rate_bpm) if guard else 0.0,
+            max(ecg_channel or 1, *(each.channel or 1 for each in measures)),
+        )
+
+    @property
+    def after_s(self) -> float:
+        """No trial ends, and so no session, before the guard has seen the train's aftermath."""
+        return max(self.watched_s, 0.3)
+
+
+def require_guardable(study: Study, limits: Limits, device: Capabilities | None = None) -> None:
+    """Refuse a study that records too little for its measures or for the rig's guard."""
+    for name, spec in study.measures().items():
+        if spec.kind in ("ecap", "emg") and not (spec.channel and spec.evoked):
+            raise Refusal(
+                f"[{name}] {spec.kind} needs a channel, and a window as evoked = {{ window_ms = [3.5, 5.2] }}"
+            )
+    hearts = any(spec.kind == "heart_rate" for spec in study.measures().values())
+    if (hearts or limits.guard) and not study.recording.ecg_channel:
+        raise Refusal("this study or this rig's guard needs the ECG; give [recording] ecg_channel")
+    if hearts and not limits.guard:
+        raise Refusal(
+            "a study of heart rate needs a guard; add min_heart_rate_bpm to the rig file's [maps.NAME.guard]"
+        )
+    if study.records and device and device.unbroken_ms:
+        _require_unbroken(study, Needs.of(study, limits), device.recorded_channels, *device.unbroken_ms)
+
+
+def _require_unbroken(study: Study, needs: Needs, channels: int, lead_ms: int, tail_ms: int) -> None:
+    """For a device that restarts its recording before and after each train."""
+    if study.recording.lsl_stream:
+        raise Refusal("only this device's own recording shows when its trains begin; remove lsl_stream")
+    if needs.channels > channels:
+        raise Refusal(f"the study uses channel {needs.channels}, and [device] recorded lists {channels}")
+    trains = Trains(study)
+    counted = "pulse_count" in (*study.parameters, *trains.fixed)
+    slowest_hz, fastest_hz = trains.span("frequency_hz")
+    if counted:
+        shortest_s = trains.span("pulse_count")[0] / fastest_hz
+    else:  # a duration holds only whole periods
+        shortest_s = max(0.0, trains.span("train_duration_ms")[0] / 1000 - 1 / (slowest_hz or math.inf))
+    for key, when, has_ms, needed_s in (
+        ("lead_s", "before", lead_ms, needs.before_s),
+        ("tail_s", "after", tail_ms, max(needs.after_s, needs.until_s - shortest_s)),
+    ):
+        if has_ms < (needed_ms := math.ceil(round(needed_s * 1000, 3))):
+            raise Refusal(
+                f"the study needs {needed_ms / 1000:g} s of unbroken recording {when} each train, and this "
+                f"device gives {has_ms / 1000:g} s; raise {key} in the rig file's [device]"
+            )
+
+
+def _leeway(tape: Tape) -> tuple[int, int]:
+    """The samples by which `align` may move a train's start, back and on, if no recorder marks it."""
+    if tape.train_began is not None:
+        return 0, 0
+    return math.ceil(EARLY_S * tape.rate_hz), math.ceil(LATE_S * tape.rate_hz)
+
+
+def _found_s(
+    samples_uv: NDArray[np.float32], rate_hz: float, sent_s: float, train: Stimulus, ecg_channel: int | None
+) -> float | None:
+    """A gap may hide the first pulse, and its length is known too roughly to find the pulses beyond it."""
+    found_s = align(samples_uv, rate_hz, sent_s, train, ecg_channel)
+    if found_s is None:
+        return None
+    first, end = (round(at_s * rate_hz) for at_s in (sent_s - EARLY_S, found_s + train.duration_us / 1e6))
+    return None if np.isnan(samples_uv[:, first:end]).all(axis=0).any() else found_s
+
+
+class Bedside:
+    def __init__(
+        self, study: Study, limits: Limits, feed: Feed, clock: Clock, device: Capabilities | None = None
+    ) -> None:
+        self._spec, self._guard, self._feed, self._clock = study.recording, limits.guard, feed, clock
+        self._before_s, self._until_s, self._watched_s, self._channels = needs = Needs.of(study, limits)
+        self._after_s = needs.after_s
+        longest_s = max(float(limits.max_train_ms) / 1000, self._until_s)
+        # Such a device gives a train's outcome only after its tail, and the baseline must be kept until then.
+        tail_s = device.unbroken_ms[1] / 1000 if device and device.unbroken_ms else 0.0
+        self._length_s = self._before_s + longest_s + self._after_s + tail_s + 2 * OVERDUE_S
+        self._tape: Tape | None = None
+        self._given: Given | None = None
+        self._reference: heart.Resting | None = None
+        self._guarded = self._rested = -math.inf  # the positions when each was last worked out
+        self._unready, self._unready_ns = "a recording", clock.now_ns()
+        self._strode_ns = 0
+        feed.read()  # subscribe now
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def watch(self) -> None:
+        """Take in samples and run the guard. The loop heartbeats only after this returns."""
+        now_ns = self._clock.now_ns()
+        for block in self._feed.read():
+            self._tape = self._tape or Tape(block, self._length_s, now_ns)
+            self._tape.add(block, now_ns)
+        tape, guard = self._tape, self._guard
+        if tape and tape.channels < self._channels:
+            raise Refusal(f"the study uses channel {self._channels}, and the recording has {tape.channels}")
+        if not (tape and guard and self._reference):
+            return  # nothing is sent without a reference
+        stale = Refusal(
+            f"the guard tripped: the ECG was missing for over max_stale_ms = {guard.max_stale_ms}"
+        )
+        if tape.age_s(now_ns) * 1000 > guard.max_stale_ms:
+            raise stale
+        if tape.end - self._guarded < GUARD_EVERY_S * tape.rate_hz:
+            return
+        self._guarded, first = tape.end, max(tape.start, tape.end - round(self._watched_s * tape.rate_hz))
+        ecg, pulses_s, pulse_s = self._ecg(first), np.empty(0), 0.0
+        if (missing_s := np.isnan(ecg.samples).sum() / ecg.rate_hz) * 1000 > guard.max_stale_ms:
+            raise stale
+        if self._given and (began := self._began(self._given)) is not None:
+            pulses_s = pulse_times_s(self._given.train) + (began - first) / tape.rate_hz
+            pulse_s = pulse_length_s(self._given.train)
+        bpm, silent_s = heart.pulse(ecg, pulses_s, pulse_s, self._reference)
+        if bpm < guard.min_heart_rate_bpm or silent_s > PAUSE_FACTOR * 60 / guard.min_heart_rate_bpm:
+            if missing_s > 60 / self._reference.bpm:  # the beats may be in the gaps
+                raise Refusal(
+                    f"the guard tripped: {missing_s:.1f} s of the ECG is missing, so the rate is unknown"
+                )
+            seen = f"{bpm:.0f} bpm, and no beat for {silent_s:.1f} s"
+            message = f"the guard tripped: {seen}, against min_heart_rate_bpm = {guard.min_heart_rate_bpm}"
+            raise (Trip if self._given else Refusal)(message)
+
+    def wait_s(self, until_ns: int | None = None) -> float:
+        """How long to sleep. A simulated clock moves in strides, each once the last is recorded."""
+        clock = self._clock
+        if not clock.simulated:
+            return GUARD_EVERY_S / 2 if until_ns is None else clock.wait_s(until_ns)
+        if until_ns is not None and clock.now_ns() >= until_ns:
+            return 0.0
+        if (
+            self._tape and self._tape.age_s(clock.now_ns()) < 0.001
+        ) or clock.live_ns() - self._strode_ns > S // 5:
+            self._strode_ns, stride_ns = clock.live_ns(), clock.now_ns() + SIMULATED_STRIDE_NS
+            clock.wait_s(min(stride_ns, until_ns or stride_ns))
+        return 0.0005
+
+    def unready(self, baselines_bpm: list[float]) -> str:
+        """What the next train must wait for, if anything. Refuses when that has taken too long."""
+        now_ns, tape = self._clock.now_ns(), self._tape
+        if not self._unready:
+            self._unready, self._unready_ns, self._rested = "a recording", now_ns, -math.inf
+        if tape and tape.end - self._rested >= BASELINE_EVERY_S * tape.rate_hz:
+            self._rested, self._unready = tape.end, self._baseline_trouble(tape, now_ns, baselines_bpm)
+        if self._unready and now_ns - self._unready_ns > self._spec.max_wait_s * S:
+            raise Refusal(f"waited max_wait_s = {self._spec.max_wait_s:g} for {self._unready}")
+        return self._unready
+
+    def sending(self, trial: int, train: Stimulus) -> None:
+        assert self._tape is not None
+        self._given = Given(trial, train, self._tape.position(self._clock.now_ns()), self._tape.train_began)
+
+    @property
+    def resting_bpm(self) -> float | None:
+        return float(self._reference.bpm) if self._reference else None
+
+    def holds(self, trial: int) -> bool:
+        return self._given is not None and self._given.trial == trial
+
+    def complete(self) -> bool:
+        """Whether all of the last trial's recording is in, or ever will be."""
+        tape, _, _, end = self._span()
+        return tape.end >= end or tape.position(self._clock.now_ns()) >= end + OVERDUE_S * tape.rate_hz
+
+    def cut(self) -> Cut:
+        assert self._given is not None
+        tape, first, start, end = self._span()
+        samples_uv, start_s = tape.cut(first, end), (start - first) / tape.rate_hz
+        marked = self._began(self._given) is not None
+        train, ecg_channel = self._given.train, self._spec.ecg_channel
+        found_s = start_s if marked else _found_s(samples_uv, tape.rate_hz, start_s, train, ecg_channel)
+        return Cut(samples_uv, tape.rate_hz, tape.full_scale_uv, found_s or start_s, found_s is not None)
+
+    def _span(self) -> tuple[Tape, int, int, int]:
+        """Where the last trial's baseline, its train and its end are on the tape."""
+        given, tape = self._given, self._tape
+        assert given is not None
+        assert tape is not None
+        start, span_s = self._began(given) or given.sent, max(given.train.duration_us / 1e6, self._until_s)
+        early, late = _leeway(tape)
+        first = start - math.ceil(self._before_s * tape.rate_hz) - early
+        return tape, first, start, start + round((span_s + self._after_s) * tape.rate_hz) + late
+
+    def _began(self, given: Given) -> int | None:
+        assert self._tape is not None
+        return self._tape.train_began if self._tape.train_began != given.earlier else None
+
+    def _baseline_trouble(self, tape: Tape, now_ns: int, earlier_bpm: list[float]) -> str:
+        first, given = tape.end - math.ceil(self._before_s * tape.rate_hz), self._given
+        early, late = _leeway(tape)
+        quiet: float = tape.start
+        if given:
+            began = max(given.sent + late, self._began(given) or 0)
+            quiet = began + given.train.duration_us / 1e6 * tape.rate_hz
+        if tape.age_s(now_ns) > FRESH_S:
+            return f"a recording that is under {FRESH_S:g} s late"
+        if first - early < quiet:
+            return f"{self._before_s:g} s of recording without stimulation"
+        if not self._spec.ecg_channel:
+            return ""
+        try:
+            resting = heart.resting(self._ecg(first))
+        except Unusable as error:
+            return f"a usable ECG ({error})"
+        # Near the last baseline; and near the first, or small falls would add up unseen.
+        bands = (self._spec.return_within_bpm, self._spec.max_drift_bpm)
+        for bpm, within_bpm in zip(earlier_bpm[-1:] + earlier_bpm[:1], bands, strict=False):
+            if abs(resting.bpm - bpm) > within_bpm:
+                return f"the heart rate to return to {bpm:.0f} bpm; resume --new-baseline accepts it as it is"
+        self._reference, self._guarded = resting, -math.inf
+        if self._guard and resting.bpm < self._guard.min_heart_rate_bpm:
+            return f"the heart rate of {resting.bpm:.0f} bpm to rise above min_heart_rate_bpm"
+        return ""
+
+    def _ecg(self, first: int) -> Trace:
+        """Averaged down to about 1 kHz, which is plenty for beats."""
+        assert self._tape is not None
+        tape, row = self._tape, (self._spec.ecg_channel or 1) - 1
+        group = max(1, int(tape.rate_hz // 1000))
+        samples = tape.cut(first, tape.end - (tape.end - first) % group, slice(row, row + 1))
+        return Trace(
+            samples.reshape(-1, group).mean(axis=1, dtype=float), tape.rate_hz / group, tape.full_scale_uv
+        )

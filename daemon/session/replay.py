@@ -1,0 +1,45 @@
+"""Recomputes a session from its journal, without the hyperparameters that it stored."""
+
+from collections.abc import Iterator
+
+from stimloop.daemon.optimizer.messages import Kind, Thought
+from stimloop.daemon.optimizer.process import Mind
+from stimloop.daemon.session import events
+from stimloop.daemon.session.journal import fold
+from stimloop.daemon.session.state import Session
+from stimloop.models.space.region import NothingAllowed
+from stimloop.service.log import Log
+
+
+def replay(log: Log[events.Event]) -> Iterator[str | None]:
+    """For each proposal and recommendation, yield None if it comes out the same, or else the difference."""
+    mind, fits = Mind(), dict[str, list[float]]()
+
+    def think(session: Session, kind: Kind) -> Thought:
+        try:
+            thought = mind.think(session.question(kind)._replace(fits=fits))
+        except NothingAllowed:
+            return Thought({})
+        fits.update(thought.fits)
+        return thought
+
+    for session, record in fold(log):
+        match record.event:
+            case events.Proposed(number, "optimizer", blocks):
+                again = think(session, "propose").setting
+                if again is None:
+                    yield f"trial {number}: the journal has a proposal, and the replay has none"
+                    continue
+                stored = [value for block in blocks for value in session.space.setting(block.params or {})]
+                values = zip(session.space.names * len(blocks), stored, again.ravel(), strict=True)
+                differences = (
+                    f"{name} is {old:g} in the journal, {new:g} now"
+                    for name, old, new in values
+                    if old != new
+                )
+                yield next((f"trial {number}: {each}" for each in differences), None)
+            case events.Validating(_, best) | events.Recommended(best):
+                concluding = isinstance(record.event, events.Validating)
+                if concluding or not session.validating:
+                    now = think(session, "conclude" if concluding else "recommend").best
+                    yield None if now == best else f"the recommendation is {best} in the journal, {now} now"

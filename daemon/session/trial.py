@@ -1,0 +1,88 @@
+"""One trial of a session: a stimulus, or a pair of them, and what came of it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from stimloop.daemon.session.events import Origin
+from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
+from stimloop.models.arrays import Floats
+from stimloop.models.space.axes import Params
+
+# proposed → sending → (between → sending) → (measuring) → awaiting → answered,
+# or out at any point to closed, which has no score.
+Stage = Literal["proposed", "sending", "between", "measuring", "awaiting", "answered", "closed"]
+OPENING = ("habituation", "demonstration")
+REQUESTED = ("manual", "sham", "repeat")
+
+
+@dataclass
+class Block:
+    params: Params | None
+    setting: Floats | None  # None for a sham and for an opening block, which lie outside the search
+    train: Stimulus
+    id: str = ""
+    ledger_id: str = ""
+    sent_wall_s: float = 0.0
+    outcome: Outcome | None = None
+
+    @property
+    def given(self) -> bool:
+        """Whether it reached the subject, or may have."""
+        return bool(self.id) and self.outcome != Outcome.NOT_DELIVERED
+
+
+@dataclass
+class Trial:
+    number: int
+    origin: Origin
+    blocks: list[Block]
+    revision: int  # of the session, when it was proposed
+    asks: bool  # whether it takes an answer
+    stage: Stage = "proposed"
+    at: int = 0  # the block in hand
+    response: float | None = None
+    first_response: float | None = None
+    measured: dict[str, float] = field(default_factory=dict)
+    side_effects: dict[str, float] = field(default_factory=dict)
+    first_side_effects: dict[str, float] = field(default_factory=dict)
+    covariates: dict[str, float] = field(default_factory=dict)
+    too_far: bool = False  # whether it passed a limit
+    voided: bool = False
+    repeated: bool = False
+    cancelled: bool = False  # what is not yet delivered must not be
+    note: str = ""
+
+    @property
+    def block(self) -> Block:
+        return self.blocks[self.at]
+
+    @property
+    def setting(self) -> Floats | None:
+        """As the optimiser has it: a row, or two for a pair."""
+        rows = [block.setting for block in self.blocks if block.setting is not None]
+        return np.array(rows) if len(rows) > 1 else next(iter(rows), None)
+
+    @property
+    def teaches(self) -> bool:
+        """A sham has no setting, and a validation trial only tests the model, unless it went too far."""
+        searching = self.origin in ("optimizer", "manual", "repeat")
+        return self.asks and (searching or (self.origin == "validation" and self.too_far))
+
+    @property
+    def scored(self) -> bool:
+        """Whether the model has it."""
+        return self.response is not None and self.teaches and not self.voided
+
+    @property
+    def given(self) -> bool:
+        return self.blocks[0].given
+
+    @property
+    def counts(self) -> bool:
+        """Towards `max_trials`. A pair that could not be judged is made up for."""
+        broken = (
+            len(self.blocks) > 1 and self.stage == "closed" and self.blocks[-1].outcome != Outcome.DELIVERED
+        )
+        return self.teaches and self.given and not (self.repeated or broken)

@@ -1,0 +1,1 @@
+"""The gate's limits, as constraints on the search."""

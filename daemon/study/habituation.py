@@ -1,0 +1,48 @@
+"""The blocks that open a session: habituation to rising currents, then a demonstration."""
+
+import numpy as np
+
+from stimloop.daemon.session.events import Origin
+from stimloop.daemon.study.schema import Study
+from stimloop.daemon.study.stimulus import Trains
+from stimloop.models.problem import Envelope
+from stimloop.models.space.axes import Params
+from stimloop.models.space.region import Region
+from stimloop.service.errors import Refusal
+
+
+def opening(study: Study, trains: Trains) -> list[tuple[Origin, Params]]:
+    blocks: list[tuple[Origin, Params]] = []
+    if rule := study.habituation:
+        blocks += [("habituation", rule.at | {"current_ua": each}) for each in rule.current_ua]
+    if study.demonstration:
+        blocks.append(("demonstration", dict(study.demonstration.at)))
+    if blocks and (
+        study.side_effects
+        or study.response.recorded
+        or (study.response.target is not None and study.response.kind != "detection")
+    ):
+        raise Refusal(
+            f"[{blocks[0][0]}] would give currents that no model of side effects has cleared; "
+            "remove it, since this study climbs by itself"
+        )
+    for origin, values in blocks:
+        if set(values) - {"current_ua"} != set(study.parameters) - {"current_ua"} or (
+            "current_ua" not in trains.fixed | values
+        ):
+            needed = [name for name in study.parameters if (origin, name) != ("habituation", "current_ua")]
+            raise Refusal(f"[{origin}] give `at` a value for exactly these: {', '.join(needed) or 'none'}")
+        for name, value in values.items():
+            low, high = trains.span(name)
+            if not (0 if name == "current_ua" else low) <= value <= high:
+                raise Refusal(f"[{origin}] {name} = {value:g} is outside the study's {low:g} to {high:g}")
+        if trains.electrodes:
+            values["current_ua"] = [values["current_ua"]] * len(trains.electrodes)
+        setting = np.hstack([values[name] for name in study.parameters])
+        if broken := Region(trains.space, Envelope()).broken_by(setting):
+            raise Refusal(f"[{origin}] a block would break {broken[0].limit}")
+        if "electrode" in values and values["electrode"] not in trains.driven:
+            raise Refusal(f"[{origin}] electrode {values['electrode']:g} is not in this study")
+        if not trains.train(values).channels:
+            raise Refusal(f"[{origin}] that is no output; give a current and a frequency above 0")
+    return blocks

@@ -1,0 +1,87 @@
+"""Fits a study to a device: refuses what does not suit, and moves pulses onto the device's clock."""
+
+import math
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from stimloop.daemon.study.amplifier_check import require_faithful
+from stimloop.daemon.study.schema import Study
+from stimloop.daemon.study.stimulus import Trains
+from stimloop.firmware_bridge.device import Capabilities
+from stimloop.models.space.axes import Space
+from stimloop.models.space.region import NothingAllowed
+from stimloop.safety.limits import Limits
+from stimloop.service.errors import Refusal
+
+MOST_CHANGE = 0.05  # of a width or a frequency; more would be another stimulus
+
+
+def require_suited(study: Study, limits: Limits, device: Capabilities) -> None:
+    """For the start or resumption of a session. Reading a journal never comes here."""
+    played = fitted(study, device)[0]
+    if not device.cuts_trains and played.stimulus.waveform != "sine":
+        longest_ms = min(_longest_train_ms(Trains(played, device), device), float(limits.max_train_ms))
+        if longest_ms > device.max_duration_us / 1000:
+            raise Refusal(
+                f"this device cannot cut a train, so a stop lets it end. The study's trains last up to "
+                f"{longest_ms:g} ms, against max_unstoppable_ms = {device.max_duration_us // 1000}. "
+                f"Shorten them or, if a stop may take that long, set it to {math.ceil(longest_ms)} "
+                "in the rig file's [device]"
+            )
+    if device.amplifier:
+        require_faithful(played, device.amplifier)
+
+
+def _longest_train_ms(trains: Trains, device: Capabilities) -> float:
+    if "pulse_count" not in (*trains.fixed, *trains.space.axes):
+        return trains.span("train_duration_ms")[1]
+    slowest_millihz = max(1, round(trains.span("frequency_hz")[0] * 1000))
+    return device.time_us(round(trains.span("pulse_count")[1]) * device.period_ticks(slowest_millihz)) / 1000
+
+
+def fitted(study: Study, device: Capabilities | None) -> tuple[Study, list[str]]:
+    """So that journal and model hold what is emitted. Also returns a note on each change."""
+    if not device or not device.tick_hz or study.stimulus.waveform == "sine":
+        return study, []
+
+    def levels(name: str) -> list[float]:
+        if name in study.parameters:
+            return list(Space(study).axes[name].levels.tolist())
+        return [getattr(study.stimulus, name) or 0]
+
+    least_ua = device.min_current_na / 1000
+    if least_ua and (weak := [each for each in levels("current_ua") if 0 < each < least_ua]):
+        raise NothingAllowed(
+            f"this device plays nothing under {least_ua:g} µA; leave out current_ua = {weak[0]:g}"
+        )
+
+    def time_us(value: float) -> float:
+        return device.time_us(device.ticks(round(value)))
+
+    def frequency_hz(value: float) -> float:
+        return device.playable_millihz(max(1, round(value * 1000))) / 1000
+
+    moves: dict[str, Callable[[float], float]] = {"pulse_width_us": time_us, "frequency_hz": frequency_hz}
+    parameters, fixed, notes = dict(study.parameters), {}, []
+    for name, move in (moves | {"gap_us": time_us, "slot_us": time_us}).items():
+        asked = levels(name)
+        near = [each for each in asked if name not in moves or abs(move(each) - each) <= MOST_CHANGE * each]
+        if not any(asked) or (played := sorted(set(map(move, near)))) == asked:
+            continue
+        if not played:
+            raise NothingAllowed(
+                f"this device cannot play {name} = {asked[0]:g}; its nearest is {move(asked[0]):g}"
+            )
+        if name in parameters:
+            parameters[name] = replace(parameters[name], low=None, high=None, step=None, values=tuple(played))
+            notes.append(f"{name} is searched on the device's clock, from {played[0]:g} to {played[-1]:g}")
+        else:
+            fixed[name] = played[0]
+            notes.append(f"{name} = {asked[0]:g} is played as {played[0]:g}, on the device's clock")
+    openings = {
+        key: replace(rule, at={name: moves.get(name, float)(value) for name, value in rule.at.items()})
+        for key in ("habituation", "demonstration")
+        if (rule := getattr(study, key))
+    }
+    return replace(study, parameters=parameters, stimulus=replace(study.stimulus, **fixed), **openings), notes

@@ -1,0 +1,129 @@
+"""How a study fits a rig, worked out before any session."""
+
+from collections.abc import Iterator
+from operator import add
+
+import numpy as np
+from msgspec import Struct
+
+from stimloop.daemon.recording.monitor import require_guardable
+from stimloop.daemon.session.state import constraints_of
+from stimloop.daemon.study.habituation import opening
+from stimloop.daemon.study.quantize import fitted, require_suited
+from stimloop.daemon.study.schema import Study
+from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.units import require_like_rig
+from stimloop.firmware_bridge.device import Capabilities
+from stimloop.firmware_bridge.stimulus import Stimulus
+from stimloop.models.arrays import Floats
+from stimloop.models.problem import Envelope
+from stimloop.models.space.region import NothingAllowed, Region
+from stimloop.models.space.sampler import Sampler
+from stimloop.safety.checks import Strength, check_strength, check_train, strength, whole
+from stimloop.safety.climb import climb_start, climb_step
+from stimloop.safety.device_checks import check_device
+from stimloop.safety.limits import Limits, Montage
+from stimloop.safety.subject import check_doses, rest_ns
+
+DRAWS = 4000
+
+
+class Fit(Struct, frozen=True):
+    permitted_share: float  # of random settings from the study's space
+    binding: dict[str, float]  # the share that each limit refuses
+    ranges: dict[str, tuple[float, float]]  # that can be reached
+    notes: list[str]
+
+
+def fit(study: Study, limits: Limits, device: Capabilities | None) -> Fit:
+    """Refuses a study that could never begin."""
+    require_guardable(study, limits, device)
+    require_like_rig(study, limits)
+    if device:
+        require_suited(study, limits, device)
+    constraints, (study, changes) = constraints_of(study, device), fitted(study, device)
+    trains, space = constraints.trains, constraints.trains.space
+    rig = constraints.of_rig(limits, device)
+    permitted = constraints.region(rig)
+    first = _after_opening(study, trains, limits, device)
+    constraints.region(rig & constraints.of_strength(first, "the starting level", rig))
+
+    stepped = Region(space, Envelope(steps=rig.steps))
+    settings = _draw(stepped)
+    parts = {
+        f"the lowest {name} of {span[0]:g}": Envelope(ranges={name: span})
+        for name, span in rig.ranges.items()
+    }
+    parts |= {
+        f"the montage's range of {name}": Envelope(excluded={name: each})
+        for name, each in rig.excluded.items()
+    }
+    for limit in rig.limits:
+        parts[limit.name] = parts.get(limit.name, Envelope()) & Envelope((limit,))
+    refused = {name: float(1 - Region(space, part).contains(settings).mean()) for name, part in parts.items()}
+
+    ranges, notes = (
+        {},
+        list(_notes(study, limits, first, [trains.train(space.params(s)) for s in _draw(permitted)[:200]])),
+    )
+    own = Region(space, Envelope())
+    for name, axis in space.axes.items():
+        ranges[name] = float(permitted.floor[axis.columns].min()), float(permitted.top[axis.columns].max())
+        if len(stepped.levels[axis.columns[0]]) < len(own.levels[axis.columns[0]]):
+            notes.append(f"only values of {name} on the device's step of {rig.steps[name]:g} will be used")
+    if device and not device.cuts_trains:
+        notes.append("this device cannot cut a train, so a stop lets the train under way end")
+    binding = {name: share for name, share in sorted(refused.items(), key=lambda item: -item[1]) if share}
+    return Fit(float(permitted.contains(settings).mean()), binding, ranges, changes + notes)
+
+
+def _after_opening(study: Study, trains: Trains, limits: Limits, device: Capabilities | None) -> Strength:
+    """What the climb allows once the opening blocks have been given."""
+    most = climb_start(limits)
+    for origin, values in opening(study, trains):
+        train = trains.train(values)
+        broken = [
+            *check_train(train, limits),
+            *check_strength(train, most, "climb"),
+            *check_doses([train], limits),
+        ]
+        if broken := broken + list(check_device(train, device) if device else ()):
+            raise NothingAllowed(f"[{origin}] a block would be refused by {broken[0]}")
+        most = Strength(*map(max, most, map(add, strength(train), climb_step(limits))))
+    return most
+
+
+def _draw(region: Region) -> Floats:
+    sampler, rng = Sampler(region), np.random.default_rng(0)
+    return sampler.fit(sampler.spread(rng.random((DRAWS, len(region.levels)))), rng)
+
+
+def _notes(study: Study, limits: Limits, first: Strength, sample: list[Stimulus]) -> Iterator[str]:
+    strongest = [max(values) for values in zip(*map(strength, sample), strict=True)]
+    measures = zip(strongest, first, climb_step(limits), strict=True)
+    if gaps := [(most - start, step) for most, start, step in measures if most > start]:
+        if all(step for _, step in gaps):
+            trials = max(-(-gap // step) for gap, step in gaps)
+            yield f"the climb needs {trials} or more trials to reach full strength"
+        else:
+            yield "a step of 0 keeps every stimulus at the starting level"
+        if study.strategy not in ("default", "bisection"):
+            yield f'strategy = "{study.strategy}" conflicts with the step limit, which will hold it back'
+    rest_s = max(rest_ns(train.duration_us, limits) for train in sample) / 1e9
+    if rest_s > study.pacing.after_answer_s:
+        yield f"the rig requires up to {rest_s:g} s of rest after a train"
+    if study.response.paired and rest_s > study.pacing.between_blocks_s:
+        yield f"that rest is longer than between_blocks_s = {study.pacing.between_blocks_s:g}, and prevails"
+    if isinstance(limits, Montage):
+        yield f"currents are peak values: the strongest is {strongest[3] / 5e5:g} mA peak-to-peak"
+        blocks = (1 + study.response.paired) * study.stopping.max_trials
+        run_s = blocks * max(train.duration_us for train in sample) / 1e6
+        yield f"a run's trials take up to {run_s:g} s of max_on_per_day_s = {limits.max_on_per_day_s}"
+    for window in limits.dose:
+        total, each = whole(window.max_total_uc, "µC"), whole(window.max_electrode_uc, "µC")
+        most_fc = max(strength(train).phase_fc * train.pulse_count for train in sample)
+        fitting = min(total // max(strongest[2], 1), each // max(most_fc, 1))
+        if fitting < min(
+            study.stopping.max_trials, window.window_s / max(rest_s, study.pacing.after_answer_s, 1e-3)
+        ):
+            yield f"the dose limit allows {fitting} of the strongest trains in {window.window_s} s"

@@ -1,0 +1,116 @@
+"""The study file: a problem, the rest of the stimulus, pacing and stopping."""
+
+from os import PathLike
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from stimloop.models.problem import MAX_TRIALS, Electrode, Envelope, Measure, Problem
+from stimloop.models.space.axes import Space
+from stimloop.models.space.region import Region
+from stimloop.models.spec import Number, Positive, Spec
+from stimloop.service import settings
+
+OF_PULSES = ("electrode", "current_ua", "pulse_width_us", "frequency_hz", "pulse_count", "train_duration_ms")
+OF_SINES = ("current_ua", "frequency_hz", "phase_deg", "train_duration_ms")
+SEARCHABLE = (*OF_PULSES, "phase_deg")
+
+Microseconds = Annotated[int, Meta(ge=0, le=10**7)]
+Electrodes = Annotated[tuple[Electrode, ...], Meta(max_length=64)]
+
+
+class Stimulus(Spec, frozen=True):
+    """What is not searched."""
+
+    electrode: Electrode | None = None
+    current_ua: Positive | None = None
+    pulse_width_us: Annotated[int, Meta(ge=1, le=10**7)] | None = None
+    frequency_hz: Positive | None = None
+    pulse_count: Annotated[int, Meta(ge=1, le=10**7)] | None = None
+    train_duration_ms: Positive | None = None
+    waveform: Literal["biphasic", "alternating", "sine"] = "biphasic"
+    gap_us: Microseconds = 0
+    first_phase: Literal["cathodic", "anodic"] = "cathodic"
+    slots: Annotated[int, Meta(ge=1, le=64)] = 1
+    slot_us: Microseconds = 0
+    electrodes: Electrodes = ()  # of a sine, all at one current
+    lagging: Electrodes = ()  # those that lag by phase_deg; by default all but the first
+    phase_deg: Number | None = None
+    ramp_ms: Positive | None = None
+
+
+class Demonstration(Spec, frozen=True):
+    at: dict[str, Number] = field(default_factory=dict)  # a value for each searched parameter
+
+
+class Habituation(Demonstration, frozen=True, kw_only=True):
+    current_ua: Annotated[tuple[Positive, ...], Meta(min_length=1, max_length=20)]
+
+    def __post_init__(self) -> None:
+        if list(self.current_ua) != sorted(self.current_ua):
+            raise ValueError("list current_ua from the weakest up")
+
+
+class Pacing(Spec, frozen=True):
+    after_answer_s: Annotated[float, Meta(ge=0, le=86_400)] = 1.0
+    between_blocks_s: Annotated[float, Meta(ge=0, le=600)] = 1.0
+    break_every: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] | None = None  # trials
+    break_s: Annotated[float, Meta(gt=0, le=86_400)] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.break_every is None) != (self.break_s is None):
+            raise ValueError("break_every and break_s go together; give both or neither")
+
+
+class Recording(Spec, frozen=True):
+    ecg_channel: Annotated[int, Meta(ge=1, le=255)] | None = None
+    lsl_stream: Annotated[str, Meta(pattern=r"^[^'\"]*$")] = ""  # its name; else the device records
+    lsl_unit_uv: Positive | None = None  # for channels that declare no unit
+    return_within_bpm: Positive = 3.0
+    max_drift_bpm: Positive = 12.0
+    max_wait_s: Annotated[float, Meta(ge=1, le=3600)] = 120.0
+    max_failures: Annotated[int, Meta(ge=1, le=100)] = 3
+
+
+class Validation(Spec, frozen=True):
+    points: Annotated[int, Meta(ge=1, le=10)] = 3
+    repeats: Annotated[int, Meta(ge=2, le=20)] = 3
+
+
+class Study(Problem, frozen=True):
+    stimulus: Stimulus = Stimulus()
+    pacing: Pacing = Pacing()
+    recording: Recording = Recording()
+    validation: Validation | None = None
+    habituation: Habituation | None = None
+    demonstration: Demonstration | None = None
+
+    def measures(self) -> dict[str, Measure]:
+        return {"response": self.response, **self.side_effects}
+
+    @property
+    def records(self) -> bool:
+        return bool(self.recording.ecg_channel) or any(each.recorded for each in self.measures().values())
+
+    @property
+    def channels(self) -> set[int]:
+        """Those of the recording that it reads."""
+        ecg_channel = self.recording.ecg_channel
+        measured = {each.channel or ecg_channel or 1 for each in self.measures().values() if each.recorded}
+        return measured | {ecg_channel} if ecg_channel else measured
+
+    def __post_init__(self) -> None:
+        Region(Space(self), Envelope())  # refuses a space with nothing in it
+        if taken := {"response", *self.parameters} & {*self.side_effects, *self.covariates} or (
+            self.side_effects.keys() & self.covariates.keys()
+        ):
+            raise ValueError(f"the name {min(taken)} is used twice; rename one")
+        if self.validation and self.response.kind in ("preference", "detection"):
+            raise ValueError(f"[validation] repeats a number, and a {self.response.kind} is none; remove it")
+        for name in SEARCHABLE:
+            if name in self.parameters and getattr(self.stimulus, name) is not None:
+                raise ValueError(f"{name} is both searched and set in [stimulus]; remove one")
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Study":
+        return settings.load(path, cls)

@@ -1,0 +1,1 @@
+"""Tables of trials, read and written."""

@@ -1,0 +1,161 @@
+"""A session as a table, with one row for each stimulus, or whole as JSON."""
+
+import csv
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import msgspec
+
+from stimloop.daemon.session.state import Session
+from stimloop.daemon.session.trial import Block, Trial
+from stimloop.models.space.axes import Params
+from stimloop.service.errors import Refusal
+from stimloop.service.text import escaped_json, printable
+
+JSON_VERSION = 1
+BEFORE = {
+    "trial": "the trial's number",
+    "block": "1 or 2: its place in a pair",
+    "time_utc": "when the stimulus was sent, by the host's clock",
+    "origin": "who chose the stimulus, or what it was for",
+    "subject": "the enrolled name",
+    "montage": "of a study of sines",
+}
+AFTER = {
+    "response": "after any correction; missing if the trial has no score",
+    "first_response": "as first given",
+    "outcome": "delivered, cut_short or unknown",
+    "voided": "whether the trial was taken out of the model",
+    "adverse": "whether an adverse event was blamed on the trial",
+    "note": "the reason for a correction or a failure",
+}
+
+Cell = float | str | bool | None
+
+
+class Source(NamedTuple):
+    session: Session
+    began_wall_s: float
+    recordings: dict[int, Path]  # by trial
+
+
+def given(session: Session) -> Iterator[tuple[Trial, int, Block]]:
+    """Each stimulus that reached the subject or may have, with its trial and its place there."""
+    for trial in session.trials:
+        yield from ((trial, place, block) for place, block in enumerate(trial.blocks, 1) if block.given)
+
+
+def table(session: Session) -> tuple[list[str], list[list[Cell]]]:
+    """`response` is None for a trial that has no score, a voided one included. A pair's is on both rows."""
+    study, paired = session.study, session.study.response.paired
+    opens = (study.habituation or study.demonstration) and "current_ua" not in study.parameters
+    names = [*session.space.names, *["current_ua"] * bool(opens), *study.side_effects, *study.covariates]
+    montage = [session.resumed.map] if session.resumed and session.trains.sine else []
+    rows: list[list[Cell]] = []
+    for trial, place, block in given(session):
+        values = _values(session, block.params) | trial.side_effects | trial.covariates
+        which = trial.number, *[place] * paired, _utc(block.sent_wall_s), trial.origin
+        result = _result(session, trial) | {"outcome": str(block.outcome or "unknown")}
+        rows.append(
+            [*which, session.started.subject, *montage, *map(values.get, names), *map(result.get, AFTER)]
+        )
+    own = [f"{name}_value" if name in BEFORE | AFTER else name for name in names]
+    wanted = {"block": paired, "montage": bool(montage)}
+    return [*(name for name in BEFORE if wanted.get(name, True)), *own, *AFTER], rows
+
+
+def write_csv(session: Session, file: TextIO) -> None:
+    names, rows = table(session)
+    csv.writer(file, lineterminator="\n").writerows(map(_cell, row) for row in [list[Cell](names), *rows])
+
+
+def summary(source: Source) -> dict[str, Any]:
+    """All but the trials."""
+    session, started, rig = source.session, source.session.started, source.session.resumed
+    return {
+        "format": "stimloop session",
+        "version": JSON_VERSION,
+        "release": started.release,
+        "subject": started.subject,
+        "began_utc": _utc(source.began_wall_s),
+        "seed": started.seed,
+        "state": session.state,
+        "reason": "; ".join(filter(None, [session.reason, *session.warnings])),
+        "study_toml": started.study,
+        "rig": rig and {"map": rig.map, "limits": rig.limits, "device": rig.device},
+        "recommendation": session.best,
+        "adverse_events": [{"stimulus_id": each.id, "note": each.note} for each in session.adverse],
+        "questionnaire": session.questionnaire,
+    }
+
+
+def write_json(source: Source, file: TextIO) -> None:
+    trials: dict[int, dict[str, Any]] = {}
+    for trial, _, block in given(source.session):
+        recording = source.recordings.get(trial.number)
+        entry: dict[str, Any] = {
+            "trial": trial.number,
+            "origin": trial.origin,
+            **_result(source.session, trial),
+            "side_effects": trial.side_effects,
+            "covariates": trial.covariates,
+            "recording": recording and str(Path(*recording.parts[-3:])),
+            "stimuli": [],
+        }
+        trials.setdefault(trial.number, entry)["stimuli"].append(
+            {
+                "id": block.id,
+                "time_utc": _utc(block.sent_wall_s),
+                "params": block.params,
+                "waveform": block.train,
+                "outcome": block.outcome or "unknown",
+            }
+        )
+    whole = msgspec.json.encode(summary(source) | {"trials": list(trials.values())})
+    print(escaped_json(msgspec.json.format(whole).decode()), file=file)
+
+
+def write_questionnaire(session: Session, file: TextIO) -> None:
+    if not (answers := session.questionnaire):
+        raise Refusal("this session has no questionnaire")
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(["item", "intensity", "duration", "saw_nothing", "note"])
+    for item, grades in answers.grades.items():
+        writer.writerow([item, *grades, int(answers.saw_nothing), _text(answers.note)])
+
+
+def _values(session: Session, params: Params | None) -> dict[str, float]:
+    values = session.trains.fixed | params if params else {}
+    if params and session.trains.electrodes:
+        names = (f"current_ua_{electrode}" for electrode in session.trains.electrodes)
+        values |= zip(names, params["current_ua"], strict=True)
+    return values
+
+
+def _result(session: Session, trial: Trial) -> dict[str, Cell]:
+    answers = {"response": None if trial.voided else trial.response, "first_response": trial.first_response}
+    word, blamed = session.study.response.word, {event.id for event in session.adverse}
+    return {
+        **{name: None if answer is None else word(answer) for name, answer in answers.items()},
+        "voided": trial.voided,
+        "adverse": any(block.id in blamed for block in trial.blocks if block.id),
+        "note": trial.note,
+    }
+
+
+def _utc(wall_s: float) -> str:
+    return datetime.fromtimestamp(wall_s, UTC).isoformat(timespec="milliseconds")
+
+
+def _cell(value: Cell) -> str:
+    if isinstance(value, str):
+        return _text(value)
+    return "" if value is None else str(value + 0).removesuffix(".0")
+
+
+def _text(note: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. In some locales a semicolon starts one."""
+    return re.sub(r"""(^|;)(?=[ "]*[-=+@])""", r"\1'", " ".join(printable(note).split()))

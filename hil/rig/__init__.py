@@ -1,0 +1,1 @@
+"""The test bench, and the monitor that judges what a device put out."""

@@ -1,0 +1,110 @@
+"""A simulated subject whose true responses are GPs fitted to a lab's table."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stimloop.daemon.recording.readings import pulse_length_s
+from stimloop.daemon.study.schema import Study
+from stimloop.daemon.study.stimulus import Trains
+from stimloop.hil.subjects.physiology import RATE_HZ
+from stimloop.hil.subjects.surface import Mean, Surface
+from stimloop.models.arrays import Floats
+from stimloop.models.problem import Envelope, Measure
+from stimloop.models.signals import evoked
+from stimloop.models.signals.trace import Trace
+from stimloop.models.space.axes import Space
+from stimloop.models.space.region import Region
+from stimloop.models.space.sampler import Sampler
+
+FADE_S = 0.004  # of what is left at the end of an evoked trace
+MOST_SEARCHED = 20_000  # settings, for the best of them
+
+
+class Model(Struct, frozen=True):
+    version: Literal[1]
+    study: Study
+    surfaces: dict[str, Surface]  # by the name of a measure
+    noise: float  # the sd of a response over its distance from the baseline
+    resting_bpm: float | None
+
+
+class Fitted:
+    def __init__(self, model: Model) -> None:
+        self.model, self.study, self.space = model, model.study, Space(model.study)
+        self._means = {name: Mean(surface) for name, surface in model.surfaces.items()}
+
+    def trace(self, setting: Floats, name: str = "response") -> tuple[Floats, Floats] | None:
+        """Times and values, if the table held traces."""
+        mean = self._means.get(name)
+        if mean is None or not len(mean.times_s):
+            return None
+        return mean.times_s, mean(self.space.features(setting[None]))[0]
+
+    def truth(self, setting: Floats, name: str = "response") -> float:
+        spec = self.study.measures()[name]
+        if trace := self.trace(setting, name):
+            return read_off(self.study, setting, *trace)
+        if name not in self._means:
+            return self.unstimulated(name)
+        return float(_bounded(spec, self._means[name](self.space.features(setting[None])))[0, 0])
+
+    def unstimulated(self, name: str) -> float:
+        spec = self.study.measures()[name]
+        if spec.origin is None and spec.kind == "rating":
+            return spec.low or 0.0
+        return float(_bounded(spec, np.array(spec.origin or 0.0)))
+
+    def gain(self, rng: np.random.Generator) -> float:
+        """What one response's distance from the baseline is multiplied by."""
+        return rng.normal(1, self.model.noise)
+
+    def respond(self, setting: Floats, rng: np.random.Generator, name: str = "response") -> float:
+        spec, origin = self.study.measures()[name], self.unstimulated(name)
+        value = origin + (self.truth(setting, name) - origin) * self.gain(rng)
+        if spec.kind == "rating" and spec.low is not None and spec.high is not None:
+            return min(max(round(value), math.ceil(spec.low)), math.floor(spec.high))
+        return float(_bounded(spec, np.array(value)))
+
+    @property
+    def means(self) -> Floats:
+        """The true response at every setting, where that is quick to find; else none."""
+        sampler, mean = Sampler(Region(self.space, Envelope())), self._means["response"]
+        if sampler.size > MOST_SEARCHED or len(mean.times_s):
+            return np.empty(0)
+        parts = np.array_split(self.space.features(sampler.everything()), 10)
+        return _bounded(self.study.response, np.concatenate([mean(part)[:, 0] for part in parts]))
+
+
+def _bounded(spec: Measure, values: Floats) -> Floats:
+    return np.clip(values, 0 if spec.evoked and spec.low is None else spec.low, spec.high)
+
+
+def read_off(study: Study, setting: Floats, times_s: Floats, values: Floats) -> float:
+    """What the study's measure makes of a noiseless trace."""
+    trains, spec = Trains(study), study.response
+    train = trains.train(trains.space.params(setting))
+    if spec.evoked is None:
+        start_s, end_s = spec.heart_rate.window_s or (0, train.duration_us / 1e6)
+        return float(np.interp(np.linspace(start_s, end_s, 200), times_s, values).mean())
+    current_ua = sum(channel.peak_na for channel in train.channels) / 1000
+    size_uv = evoked_size_uv(spec, sweep(times_s, values), pulse_length_s(train))
+    return size_uv / ((current_ua or math.inf) if spec.per_current else 1)
+
+
+def sweep(times_s: Floats, values: Floats) -> Floats:
+    """An evoked trace as the emulator plays it, from the pulse's onset."""
+    at_s = np.arange(round((times_s[-1] + 6 * FADE_S) * RATE_HZ)) / RATE_HZ
+    return np.asarray(np.interp(at_s, times_s, values) * np.exp(-np.maximum(at_s - times_s[-1], 0) / FADE_S))
+
+
+def evoked_size_uv(spec: Measure, sweep_uv: Floats, pulse_s: float) -> float:
+    assert spec.evoked is not None
+    if not np.ptp(sweep_uv[math.ceil(pulse_s * RATE_HZ) + 2 :]):
+        return 0.0
+    measure = evoked.ecap if spec.kind == "ecap" else evoked.emg
+    trace, rule = Trace(sweep_uv, RATE_HZ, math.inf), replace(spec.evoked, max_noise_uv=1e12)
+    return measure(trace, [0.0], pulse_s, rule).peak_to_peak

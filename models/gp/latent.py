@@ -1,0 +1,91 @@
+"""The GP behind choices: how strong each stimulus feels, in units of an answer's noise."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from stimloop.models.arrays import Floats
+from stimloop.models.gp.laplace import Laplace
+from stimloop.models.gp.posterior import Hyper, covariance
+from stimloop.models.history import History
+from stimloop.models.space.axes import Axis, Space
+
+SLIPS = 0.02  # the chance of pressing the wrong button
+
+
+def kernel(space: Space, sd: float, *, strength: float, circle: float, other: float) -> Hyper:
+    """A squared exponential. Length scales are shares of a range, or of a period's diameter."""
+    axes = space.feature_axes()
+
+    def length(axis: Axis) -> float:
+        if axis.spec.period:
+            return circle
+        # Typical distances grow with the root of the dimension, so length scales must too.
+        return (strength if axis.is_strength else other) * math.sqrt(sum(each is axis for each in axes))
+
+    lengths = np.array([length(axis) for axis in axes])
+    return Hyper(lengths * math.sqrt(max(1, len(space.axes) / 2)), sd**2, 0.0, 0.0, smooth=True)
+
+
+@dataclass(frozen=True)
+class LatentPrior:
+    space: Space
+    hyper: Hyper
+    slips: float = 0.0
+    order_sd: float = 0.0  # of a steady leaning towards one block of a pair
+    trend: Callable[[Floats], Floats] = lambda settings: np.zeros(len(settings))
+
+    def points(self, settings: Floats) -> Floats:
+        """Features, under which all the settings that give no output are one point."""
+        space = self.space
+        silent, points = space.silent(settings), space.features(settings)
+        if silent.any():
+            # In the middle of whatever does not matter then, so that it says little about that.
+            middle = np.hstack([axis.features(axis.levels).mean(axis=0) for axis in space.axis_of])
+            points[silent] = np.where([axis.can_silence for axis in space.feature_axes()], 0.0, middle)
+        return points
+
+
+class Latent:
+    """What the prior becomes after some answers, which may be none."""
+
+    def __init__(self, prior: LatentPrior, history: History) -> None:
+        self._prior = prior
+        self.tried, places = np.unique(history.stimuli, axis=0, return_inverse=True)
+        self._places = places.reshape(history.settings.shape[:-1])
+        self._points = prior.points(self.tried)
+        among = self._per_answer(self._cross(self._points).T) + prior.order_sd**2
+        mean = self._per_answer(prior.trend(self.tried))
+        self._laplace = Laplace(mean, among, history.responses, prior.slips)
+        self.log_evidence = self._laplace.log_evidence
+
+    def mean(self, settings: Floats) -> Floats:
+        return self._prior.trend(settings) + self._cross(self._prior.points(settings)) @ self._laplace.weights
+
+    def sd(self, settings: Floats, against: Floats | None = None) -> Floats:
+        """Of each value; or of its lead over the mean of some other settings' values."""
+        hyper, points = self._prior.hyper, self._prior.points(settings)
+        cross, variance = self._cross(points), np.full(len(points), hyper.signal)
+        if against is not None:
+            others = self._prior.points(against)
+            cross -= self._cross(others).mean(axis=0)
+            variance += covariance(others, others, hyper).mean()
+            variance -= 2 * covariance(points, others, hyper).mean(axis=1)
+        variance -= np.square(self._laplace.explained(cross)).sum(axis=1)
+        return np.asarray(np.sqrt(np.maximum(variance, 0)))
+
+    def covariance(self, settings: Floats) -> Floats:
+        points = self._prior.points(settings)
+        explained = self._laplace.explained(self._cross(points))
+        return np.asarray(covariance(points, points, self._prior.hyper) - explained @ explained.T)
+
+    def _cross(self, points: Floats) -> Floats:
+        return self._per_answer(covariance(points, self._points, self._prior.hyper))
+
+    def _per_answer(self, values: Floats) -> Floats:
+        """The last axis goes from tried stimuli to answers: for a pair, the first less the second."""
+        if self._places.ndim == 1:
+            return values[..., self._places]
+        return np.asarray(values[..., self._places[:, 0]] - values[..., self._places[:, 1]])

@@ -1,0 +1,1 @@
+"""The searches. Each chooses the next setting and makes the recommendation."""

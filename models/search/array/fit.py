@@ -1,0 +1,120 @@
+"""Draws from the model of an array once the answer is in, and what they teach about the subject."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from stimloop.models.arrays import Floats
+from stimloop.models.search.array.effect import Effect, general, smooth
+from stimloop.models.search.array.frame import BASELINE_VARIANCE, LIKENESS, LIKENESS_VARIANCE, Frame
+from stimloop.models.search.array.gibbs import IDLE, sweep
+from stimloop.models.search.array.shapes import PAIRED
+from stimloop.models.search.array.state import ARCH, GENERAL, SLOPE, State
+
+SWEEPS, BURN = 3, 2  # between draws; and draws that are dropped
+SLIPS = 0.002  # the chance of an answer that has nothing to do with the stimulus, for each step of a rating
+FIRMNESS, SHARES_FIRMNESS, GAIN_FIRMNESS = 3, 8, 4  # of the first guesses, in observations
+FATIGUE_SD, MOST_FATIGUE = 0.3, 0.7
+FATIGUE_DOUBT = 6.0  # the rate of an exponential prior, which holds fatigue at 0 until there is evidence
+
+
+class Fit:
+    def __init__(self, frame: Frame, cuts: Floats, draws: int, rng: np.random.Generator) -> None:
+        self.frame, state = frame, frame.state
+        self._chosen, self._gains = frame.chosen.copy(), frame.gains.copy()
+        felt = frame.expected.clip(*cuts.T) - frame.prior_mean
+        slips = SLIPS * min(1.0, float(np.diff(cuts).min()))
+        model = (
+            frame.atoms,
+            frame.weighted,
+            frame.norms,
+            frame.starts,
+            frame.odds,
+            state.gain_sd,
+            frame.precision,
+        )
+        chain = self._chosen, self._gains, felt, draws + BURN, SWEEPS, rng
+        picks, gains, pulls = sweep(*model, cuts - frame.prior_mean[:, None], slips, *chain)
+        self._picks, gains, self.pulls = picks[BURN:], gains[BURN:], pulls[BURN:]
+        self._weights = np.zeros(
+            (draws, len(frame.atoms) + 1)
+        )  # an idle slot writes to the spare last column
+        np.put_along_axis(self._weights, self._picks, gains, axis=1)
+        singles, joint = np.split(self._weights[:, :-1], [frame.rested[0].size], axis=1)
+        self.draws = Effect(
+            singles.reshape(draws, *frame.rested.shape[1:]),
+            frame.pairs,
+            joint,
+            state.variances[[SLOPE, ARCH]] * np.tensordot(self.pulls, frame.basis, 1),
+            frame.trials.units,
+            state.variances[GENERAL] * self.pulls,
+            BASELINE_VARIANCE * self.pulls.sum(axis=1),
+        )
+        for source, known in zip(frame.sources, frame.known, strict=True):
+            likeness = LIKENESS / len(frame.sources) + LIKENESS_VARIANCE * self.pulls @ known
+            self.draws = self.draws.plus(source, likeness)
+        self.mean = self.draws.mean()
+
+    def fitted(self) -> Floats:
+        """The posterior mean at each trial, rested, but for a constant."""
+        frame, pull = self.frame, self.pulls.mean(axis=0)
+        gaussian = sum(frame.state.variances[i] * (frame.kernels[i] @ pull) for i in (SLOPE, ARCH, GENERAL))
+        drives = frame.rested[:, self.mean.pairs, PAIRED].prod(axis=2)
+        return np.asarray(gaussian + np.tensordot(frame.rested, self.mean.singles) + drives @ self.mean.joint)
+
+    def surprises(self) -> Floats:
+        """Each trial's residual, given those before it, in standard deviations."""
+        return np.asarray(self.frame.root.T @ self.pulls.mean(axis=0))
+
+    def unknown(self, units: Floats) -> Floats:
+        """The variance of the Gaussian parts at each row, which the draws hold only as their means."""
+        frame, variances = self.frame, self.frame.state.variances
+        basis, known = (
+            smooth(units),
+            np.array([each.summed(units) for each in frame.sources]).reshape(-1, len(units)),
+        )
+        cross = np.tensordot(frame.basis, basis * variances[[SLOPE, ARCH]], ([1, 2], [1, 2]))
+        cross += variances[GENERAL] * general(frame.trials.units, units) + BASELINE_VARIANCE
+        cross += LIKENESS_VARIANCE * frame.known.T @ known
+        prior = (
+            np.square(basis).sum(axis=1) @ variances[[SLOPE, ARCH]] + variances[GENERAL] + BASELINE_VARIANCE
+        )
+        explained = np.square(solve_triangular(frame.root, cross, lower=True, check_finite=False)).sum(axis=0)
+        return np.asarray(np.maximum(prior + LIKENESS_VARIANCE * np.square(known).sum(axis=0) - explained, 0))
+
+    @cached_property
+    def learned(self) -> State:
+        """One step of expectation-maximisation, held towards the first guesses."""
+        frame, (count, kinds), draws = self.frame, self.frame.rested.shape[1:], len(self.pulls)
+        old, first = frame.state.variances, State.first(count)
+        seen = np.array([np.vdot(self.pulls @ kernel, self.pulls) / draws for kernel in frame.kernels])
+        room = np.array([np.vdot(frame.precision, kernel) for kernel in frame.kernels])
+        variances = (old**2 * seen + FIRMNESS * first.variances) / (old * room + FIRMNESS)
+        working = self._picks != IDLE
+        used = np.bincount(self._picks[:, :count][working[:, :count]] % kinds, minlength=kinds) / draws
+        shares = (np.append(used, count - used.sum()) + SHARES_FIRMNESS * first.shares) / (
+            count + SHARES_FIRMNESS
+        )
+        squares = np.square(self._weights[:, :-1]).sum() / draws + GAIN_FIRMNESS * first.gain_sd**2
+        gain_sd = (squares / (working.sum() / draws + GAIN_FIRMNESS)) ** 0.5
+        pairs = (working[:, count:].sum() / draws + first.expected_pairs) / 2
+        slots = np.flatnonzero(self._chosen != IDLE)
+        singles, joint = slots[slots < count], frame.pairs[slots[slots >= count] - count]
+        members = np.vstack(
+            [np.column_stack([singles, self._chosen[singles] % kinds]), joint * [1, -1] - [0, 1]]
+        )
+        return State(variances, shares, gain_sd, pairs, self._fatigue(), members, self._gains[slots])
+
+    def _fatigue(self) -> float:
+        """Half a Newton step. Its curvature allows that larger gains could make up for more fatigue."""
+        frame, fatigue = self.frame, self.frame.state.fatigue
+        rates = frame.trials.tired / frame.fresh
+        rates = np.hstack([rates.repeat(frame.rested.shape[2], axis=1), rates[:, frame.pairs].sum(axis=2)]).T
+        used = np.flatnonzero(self._weights[:, :-1].any(axis=0))
+        weights, atoms = self._weights[:, used], frame.atoms[used]
+        losses = weights @ (atoms * rates[used])
+        slope = -np.vdot(losses, self.pulls) / len(losses) - fatigue / FATIGUE_SD**2 - FATIGUE_DOUBT
+        both = np.array([losses.mean(axis=0), weights.mean(axis=0) @ atoms])
+        curvature = both @ frame.precision @ both.T + np.diag([FATIGUE_SD**-2, 4])
+        return float(np.clip(fatigue + np.linalg.solve(curvature, [slope, 0])[0] / 2, 0, MOST_FATIGUE))

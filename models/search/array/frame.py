@@ -1,0 +1,92 @@
+"""All that the model of an array can work out before the latest answer."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cholesky, lapack
+
+from stimloop.models.arrays import Floats, Ints, Singles
+from stimloop.models.search.array.effect import Effect, general, smooth
+from stimloop.models.search.array.gibbs import IDLE
+from stimloop.models.search.array.shapes import PAIRED, shapes
+from stimloop.models.search.array.state import ARCH, SLOPE, State
+
+BASELINE_VARIANCE = 2.0
+DRIFT_TRIALS = 60
+SCREENED = 48  # pairs that may come into play in one fit
+LIKENESS, LIKENESS_VARIANCE = 0.3, 0.3  # of the share of an earlier session's response that this one has
+
+
+class Trials(NamedTuple):
+    units: Floats
+    tired: Floats
+    numbers: Ints
+    earlier_cuts: Floats  # about every answer but the latest
+
+
+class Frame:
+    def __init__(self, trials: Trials, state: State, leaning: Floats, sources: list[Effect]) -> None:
+        """`leaning` is added to the log odds of each shape on each electrode."""
+        self.trials, self.state, self.sources = trials, state, sources
+        units, count = trials.units, trials.units.shape[1]
+        self.rested, self.fresh = shapes(units), 1 - state.fatigue * trials.tired
+        kinds, drives = self.rested.shape[2], self.rested[:, :, PAIRED] * self.fresh
+        singles = (self.rested * self.fresh[..., None]).astype(np.float32).reshape(len(units), -1).T
+        alone, (first, second) = state.members[:, 1] >= 0, state.members.T
+        working = np.column_stack([first, -1 - second])[~alone]
+        self.known = np.array([each.summed(units) for each in sources]).reshape(-1, len(units))
+        self.prior_mean = self.known.sum(axis=0) * LIKENESS / max(len(sources), 1)
+        self.expected = self.prior_mean + state.gains[alone] @ singles[(first * kinds + second)[alone]]
+        self.expected += drives[:, working].prod(axis=2) @ state.gains[~alone]
+        self._factorise()
+        before = self.expected[:-1]
+        self._pull = self.precision @ np.append(before.clip(*trials.earlier_cuts.T) - before, 0)
+
+        self.pairs = np.vstack([working, self._likely_pairs(drives, working)])
+        self.atoms = np.vstack([singles, drives[:, self.pairs].prod(axis=2).T], dtype=np.float32).copy(
+            order="C"
+        )
+        self.weighted: Singles = self.atoms @ self.precision
+        self.norms = np.einsum("ij,ij->i", self.atoms, self.weighted).astype(float)
+        self.starts = np.append(np.arange(count) * kinds, count * kinds + np.arange(len(self.pairs) + 1))
+        pair_odds = np.log(state.expected_pairs / max(count * (count - 1) / 2, 1))
+        own_odds = np.log(state.shares[:-1] / state.shares[-1]) + leaning
+        self.odds = np.append(own_odds, np.full(len(self.pairs), pair_odds))
+        slots = np.where(alone, first, count + np.cumsum(~alone) - 1)
+        self.chosen, self.gains = np.full(len(self.starts) - 1, IDLE), np.zeros(len(self.starts) - 1)
+        self.chosen[slots], self.gains[slots] = self.starts[slots] + second * alone, state.gains
+
+    def expect_last(self) -> float:
+        return float(self.expected[-1] - self._pull[-1] / self.precision[-1, -1])
+
+    def wobble(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draws of what the trials leave unknown of the gentle weights, by Matheron's rule."""
+        variances = self.state.variances[[SLOPE, ARCH]]
+        prior = rng.normal(size=(count, *self.basis.shape[1:])) * np.sqrt(variances)
+        seen = np.tensordot(prior, self.basis, ([1, 2], [1, 2]))
+        seen += rng.normal(size=seen.shape) @ self._root_of_rest
+        return np.asarray(prior - variances * np.tensordot(seen @ self.precision, self.basis, 1))
+
+    def _factorise(self) -> None:
+        units, numbers, variances = self.trials.units, self.trials.numbers, self.state.variances
+        self.basis = smooth(units)
+        self.kernels = [
+            *(each @ each.T for each in np.ascontiguousarray(self.basis.transpose(2, 0, 1))),
+            general(units, units),
+            np.exp(np.abs(numbers[:, None] - numbers) / -DRIFT_TRIALS),
+            np.eye(len(units)),
+        ]
+        parts = [variance * kernel for variance, kernel in zip(variances, self.kernels, strict=True)]
+        rest = sum(parts[2:], BASELINE_VARIANCE + LIKENESS_VARIANCE * self.known.T @ self.known)
+        self._root_of_rest = cholesky(rest, check_finite=False)
+        self.root = cholesky(rest + parts[SLOPE] + parts[ARCH], lower=True, check_finite=False)
+        lower = lapack.dpotri(self.root, lower=True)[0]
+        self.precision = np.ascontiguousarray(lower + np.tril(lower, -1).T, np.float32)
+
+    def _likely_pairs(self, drives: Floats, working: Ints) -> Ints:
+        """Those whose joint use goes most with what is not yet explained."""
+        scores = (drives.T * self._pull) @ drives / np.sqrt(np.square(drives).T @ np.square(drives) + 1)
+        scores[working[:, 0], working[:, 1]] = 0
+        first, second = np.nonzero(np.triu(scores, 1) > 0)
+        best = np.argsort(-scores[first, second], kind="stable")[:SCREENED]
+        return np.column_stack([first[best], second[best]])

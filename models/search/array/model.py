@@ -1,0 +1,150 @@
+"""The model of an array as a function of the history alone, though its chain carries on from trial to trial.
+
+As with the general model, states are kept at *rungs*, and each is reached from the one before.
+"""
+
+import hashlib
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from stimloop.models.arrays import Floats, Ints
+from stimloop.models.gp.learning import standardise
+from stimloop.models.history import History
+from stimloop.models.search.array.effect import Effect
+from stimloop.models.search.array.fit import Fit
+from stimloop.models.search.array.frame import Frame, Trials
+from stimloop.models.search.array.shapes import SHARES, THRESHOLDS, tiredness
+from stimloop.models.search.array.state import State
+from stimloop.models.space.axes import Axis, Space
+
+DRAWS = 10
+MAX_FITTED = 800  # trials: the earliest, which were spread widest, and the latest
+TOP, FAR = 7.0, 1e3  # the model's scale is a rating's, from 0 to 7
+VALUE_SD, VALUE_STEP = 1.5, 0.04  # how other responses are put on it
+
+
+class Scale:
+    """Between responses and the model's scale, on which more is better."""
+
+    def __init__(self, space: Space, responses: Floats) -> None:
+        response = space.problem.response
+        self.rated, self._sign = response.kind == "rating", 1 if response.goal == "maximize" else -1
+        if self.rated and response.low is not None and response.high is not None:
+            self.unit = (response.high - response.low) / TOP
+            self._zero = response.low if self._sign > 0 else response.high
+        else:
+            self._zero = float(responses[np.argmin(self._sign * responses)]) if len(responses) else 0.0
+            spread = standardise(responses)[2] if len(responses) else 0.0
+            self.unit = (spread or abs(self._zero) or 1.0) / VALUE_SD
+
+    def cuts(self, responses: Floats) -> Floats:
+        """What was felt lies between these. The ends of a rating scale stand for all that lies beyond."""
+        scores = np.round(self._sign * (responses - self._zero) / self.unit, 5)[:, None]
+        if not self.rated:
+            return np.asarray(scores + np.array([-0.5, 0.5]) * VALUE_STEP)
+        return np.where(scores == [0, TOP], [-FAR, FAR], scores + np.array([-0.5, 0.5]) / self.unit)
+
+    def felt(self, scores: Floats) -> Floats:
+        return scores.clip(0, TOP) if self.rated else scores
+
+    def value(self, scores: Floats) -> Floats:
+        return self._zero + self._sign * self.unit * scores
+
+
+class ArrayModel:
+    def __init__(self, space: Space, axis: Axis, seed: int) -> None:
+        self.fits: dict[str, list[float]] = {}
+        self._space, self._axis, self._seed = space, axis, seed
+        self.columns = slice(axis.columns.start, axis.columns.stop)
+        self._frame: tuple[str, Frame] | None = None
+        self._fit: tuple[str, Fit] | None = None
+        self._sources: tuple[list[str], list[Effect]] = [], []
+
+    def units(self, settings: Floats) -> Floats:
+        units = self._space.features(settings)
+        units[:, self.columns] = settings[:, self.columns] / (self._axis.levels[-1] or 1.0)
+        return units
+
+    def fit(self, history: History, draws: int = DRAWS) -> Fit:
+        key = _digest(history, len(history.responses))
+        if draws != DRAWS:
+            return self._draw(history, self.frame(history), draws)
+        if self._fit is None or self._fit[0] != key:
+            self._fit = key, self._draw(history, self.frame(history), draws)
+        return self._fit[1]
+
+    def frame(self, history: History) -> Frame:
+        """It does not depend on the latest response."""
+        key = _digest(history._replace(responses=history.responses[:-1]), len(history.responses))
+        if self._frame is None or self._frame[0] != key:
+            self._frame = key, self._framed(history, self._state(history))
+        return self._frame[1]
+
+    def sources(self, history: History) -> list[Effect]:
+        """What each earlier session taught, taken alone."""
+        keys = [_digest(each, len(each.responses)) for each in history.earlier]
+        if keys != self._sources[0]:
+            alone = ArrayModel(self._space, self._axis, self._seed)
+            alone.fits = self.fits
+            self._sources = keys, [alone.fit(each, 4 * DRAWS).mean for each in history.earlier]
+        return self._sources[1]
+
+    def _state(self, history: History) -> State:
+        rungs, todo = [1], []
+        while rungs[-1] < len(history.responses):
+            rungs.append(rungs[-1] + max(1, rungs[-1] // 20))
+        state = State.first(len(self._space.names))
+        for count in reversed(rungs[:-1]):
+            if (key := _digest(history, count)) in self.fits:
+                state = State.of(self.fits[key])
+                break
+            todo.append((key, history.first(count)))
+        for key, part in reversed(todo):
+            held = self._fit[1] if self._fit and self._fit[0] == key else None
+            state = (held or self._draw(part, self._framed(part, state), DRAWS)).learned
+            self.fits[key] = state.stored()
+        return state
+
+    def _framed(self, history: History, state: State) -> Frame:
+        units, rows, earlier = self.units(history.settings), _rows(history), history.responses[:-1]
+        tired = np.zeros_like(units)
+        tired[:, self.columns] = tiredness(units[:, self.columns], history.times_s)
+        trials = Trials(units[rows], tired[rows], rows, Scale(self._space, earlier).cuts(earlier)[rows[:-1]])
+        return Frame(trials, state, self.leaning(state), self.sources(history))
+
+    def _draw(self, history: History, frame: Frame, draws: int) -> Fit:
+        cuts = Scale(self._space, history.responses).cuts(history.responses)[_rows(history)]
+        return Fit(frame, cuts, draws, np.random.default_rng([self._seed, len(history.responses), 1]))
+
+    def leaning(self, state: State) -> Floats:
+        """What known thresholds, and the neighbours' gains, add to the log odds of each shape."""
+        spec, leaning = self._axis.spec, np.zeros((len(self._space.names), len(SHARES) - 1))
+        own = leaning[self.columns]
+        if spec.thresholds:
+            known = np.array(spec.thresholds)[:, None] / self._axis.levels[-1]
+            near = np.exp(-np.square((known.clip(0, THRESHOLDS[-1]) - THRESHOLDS) / 0.12) / 2)
+            own[:, : len(THRESHOLDS)] = np.log(0.3 + 6 * near)
+            own[known[:, 0] > 1], own[known[:, 0] == 0] = np.log(0.25), 0
+        if spec.positions and len(own) > 1:
+            apart = cdist(spec.positions, spec.positions) + np.diag(np.full(len(own), np.inf))
+            nearness = np.exp(-np.square(apart / max(1.5 * np.median(apart.min(axis=1)), 1e-12)) / 2)
+            helpful = (state.members[:, 1] >= 0) & (state.members[:, 1] < len(SHARES) - 3)
+            gains = np.bincount(state.members[helpful, 0], state.gains[helpful], len(leaning))[self.columns]
+            usual = gains.mean() + 1e-9
+            around = (nearness @ gains + 3 * usual) / (nearness.sum(axis=1) + 3)
+            own[:, :-2] += 2 * np.log(around / usual)[:, None]
+        return leaning
+
+
+def _rows(history: History) -> Ints:
+    count, half = len(history.responses), MAX_FITTED // 2
+    return np.arange(count) if count <= MAX_FITTED else np.r_[:half, count - half : count]
+
+
+def _digest(history: History, count: int) -> str:
+    digest = hashlib.sha256()
+    for each in (history.first(count), *history.earlier):
+        for values in (each.settings, each.responses, each.times_s):
+            digest.update(np.ascontiguousarray(values).data)
+    return "array" + digest.hexdigest()[:24]

@@ -1,0 +1,140 @@
+"""Each electrode's threshold from yes/no answers: doubling, then bisection, among catch trials."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import beta
+
+from stimloop.models.arrays import Floats
+from stimloop.models.history import Best, History, Point
+from stimloop.models.problem import Limit
+from stimloop.models.search.whole import WholeSearch
+from stimloop.models.space.region import NothingAllowed, Region
+
+CATCH_EVERY = 10  # one trial in each ten, at a random place
+CONFIRMATIONS = 2
+FALSE_ALARMS = 0.2  # a higher share of catch trials answered yes is warned of
+OVER = "every threshold is found, or lies above what may be given"
+
+
+class Bracket(NamedTuple):
+    """What one electrode's answers say. Infinity stands for none."""
+
+    missed_ua: float  # the strongest current answered no, or 0
+    seen_ua: float  # the weakest above that answered yes...
+    confirmed_ua: float  # ...and twice
+
+    def next_ua(self, allowed_ua: Floats) -> float | None:
+        """None if no allowed current would tell more."""
+        open_ua = allowed_ua[(allowed_ua > self.missed_ua) & (allowed_ua < self.confirmed_ua)]
+        if not len(open_ua):
+            return None
+        wish_ua = 2 * self.missed_ua if np.isinf(self.seen_ua) else (self.missed_ua + self.seen_ua) / 2
+        return float(open_ua[open_ua <= wish_ua].max(initial=open_ua[0]))
+
+
+class Bisection(WholeSearch):
+    @property
+    def _current(self) -> int:
+        return self.space.columns("current_ua")[0]
+
+    @property
+    def _top_ua(self) -> float:
+        return float(self.space.axes["current_ua"].levels[-1])
+
+    def limits(self, region: Region, tried: Floats) -> list[Limit]:
+        """Doubling from the weakest current is a climb of its own."""
+        return []
+
+    def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
+        if (setting := self._next(history, reach)) is None:
+            raise NothingAllowed(f"{OVER}; see best()")
+        block, place = divmod(len(history.responses), CATCH_EVERY)
+        catch = self._at(setting, np.zeros(1))
+        due = place == np.random.default_rng([self.seed, block, 4]).integers(CATCH_EVERY)
+        return catch[0] if due and reach.contains(catch)[0] else setting
+
+    def over(self, history: History, reach: Region) -> str | None:
+        return OVER if self._next(history, reach) is None else None
+
+    def on_target(self, history: History, region: Region, reach: Region, count: int) -> list[Point]:
+        """The lowest thresholds."""
+        found = [self._at(site, np.array([each.confirmed_ua]))[0] for site, each in self._brackets(history)]
+        found.sort(key=lambda setting: setting[self._current])
+        allowed = [setting for setting in found if region.contains(setting[None])[0]]
+        return [self._point(history, setting, reach) for setting in allowed[:count]]
+
+    def best(self, history: History, region: Region, reach: Region) -> Best | None:
+        """The lowest threshold; failing that, the strongest trial."""
+        if not len(tried := history.settings[region.contains(history.settings)]):
+            return None
+        lowest = self.on_target(history, region, reach, 1)
+        point = lowest[0] if lowest else self._point(history, tried[tried[:, self._current].argmax()], reach)
+        top_ua = self._top_ua
+        none_ua = 10.0 ** (len(str(int(top_ua))) + 1) - 1  # nines, that nobody takes for a measurement
+        brackets = [each for _, each in self._brackets(history)]
+        thresholds = [
+            none_ua if each.missed_ua >= top_ua else 0.0 if np.isinf(each.confirmed_ua) else each.confirmed_ua
+            for each in brackets
+        ]
+        notes = [*self._false_alarms(history)]
+        if none := thresholds.count(none_ua):
+            notes.append(f"{none_ua:g} means no threshold up to {top_ua:g} µA ({none} of {len(brackets)})")
+        if unknown := thresholds.count(0):
+            notes.append(f"0 means not known: unfinished, or held by a limit ({unknown} of {len(brackets)})")
+        electrodes = tuple(map(int, self._electrodes()))
+        return Best.at(point, notes=tuple(notes), electrodes=electrodes, thresholds=tuple(thresholds))
+
+    def _next(self, history: History, reach: Region) -> Floats | None:
+        levels_ua, top_ua, held = reach.levels[self._current], self._top_ua, None
+        for site, bracket in self._brackets(history):
+            settings = self._at(site, levels_ua[levels_ua > 0])
+            if not len(settings := settings[reach.contains(settings)]):
+                continue
+            if (current_ua := bracket.next_ua(settings[:, self._current])) is not None:
+                return np.asarray(self._at(site, np.array([current_ua]))[0])
+            if np.isinf(bracket.confirmed_ua) and bracket.missed_ua < top_ua:
+                held = settings[-1]
+        # What is left needs more current than is allowed. A climb that lapsed in a pause rises again
+        # when its top is given, and a standing limit does not.
+        latest = history.settings[history.settings[:, self._current] > 0][-2:]
+        return None if held is None or (len(latest) == 2 and (latest == held).all()) else held
+
+    def _electrodes(self) -> tuple[float, ...]:
+        """In the study's order."""
+        axis = self.space.axes.get("electrode")
+        return (axis.spec.values or tuple(axis.levels)) if axis else ()
+
+    def _brackets(self, history: History) -> Iterator[tuple[Floats, Bracket]]:
+        """A setting on each electrode, with its bracket."""
+        currents_ua, yes = history.settings[:, self._current], history.responses == 1
+        for electrode in self._electrodes() or (0.0,):
+            site = np.full(len(self.space.names), float(electrode))
+            own = (self._at(site, currents_ua) == history.settings).all(axis=1)
+            missed_ua = currents_ua[own & ~yes].max(initial=0)
+            seen_ua, times = np.unique(currents_ua[own & (currents_ua > missed_ua)], return_counts=True)
+            confirmed_ua = seen_ua[times >= CONFIRMATIONS].min(initial=np.inf)
+            yield site, Bracket(float(missed_ua), float(seen_ua.min(initial=np.inf)), float(confirmed_ua))
+
+    def _at(self, site: Floats, currents_ua: Floats) -> Floats:
+        settings = np.tile(site, (len(currents_ua), 1))
+        settings[:, self._current] = currents_ua
+        return settings
+
+    def _point(self, history: History, setting: Floats, reach: Region) -> Point:
+        """The chance of a yes, from the answers at that very setting and a flat prior."""
+        answers = history.responses[(history.settings == setting).all(axis=1)]
+        odds = 1 + answers.sum(), 1 + len(answers) - answers.sum()
+        mean, variance = map(float, beta.stats(*odds))
+        low, high = beta.ppf([0.025, 0.975], *odds).tolist()
+        noise_sd, allowed = (mean * (1 - mean)) ** 0.5, bool(reach.contains(setting[None])[0])
+        return Point(self.space.params(setting), mean, variance**0.5, low, high, noise_sd, allowed)
+
+    def _false_alarms(self, history: History) -> Iterator[str]:
+        if not len(catches := history.responses[history.settings[:, self._current] == 0]):
+            yield "no catch trial has been answered, so the rate of false alarms is not known"
+            return
+        yield f"false alarms: {catches.sum():.0f} of {len(catches)} catch trials ({catches.mean():.0%})"
+        if catches.mean() > FALSE_ALARMS:
+            yield "the rate of false alarms is HIGH, so these thresholds may be too low"

@@ -1,0 +1,163 @@
+"""The part of a space that may be proposed: allowed levels for each coordinate, and limits that couple them.
+
+Every limit grows with each of its values. So the lowest levels are feasible if anything is, and lowering a
+value never breaks a limit.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from stimloop.models.arrays import Bools, Floats
+from stimloop.models.problem import Envelope, Limit, Proviso
+from stimloop.models.space.axes import Axis, Space
+
+# Forgives float rounding (0.1 + 0.2 against 0.3), and is far below any device's step.
+SLACK = 1e-12
+
+
+class NothingAllowed(ValueError):
+    """No setting meets every limit."""
+
+
+class Bound(NamedTuple):
+    """A limit on columns: (offset + sum of `summed`) × product of `multiplied` ≤ most."""
+
+    limit: Limit
+    summed: list[int]
+    multiplied: list[int]
+    offset: float
+    most: float
+
+    def load(self, settings: Floats) -> Floats:
+        total = self.offset + settings[..., self.summed].sum(axis=-1)
+        return np.asarray(total * settings[..., self.multiplied].prod(axis=-1))
+
+    def room(self, setting: Floats) -> Iterator[tuple[int, float]]:
+        """The highest value of each column, with the others as in `setting`."""
+        total = self.offset + setting[self.summed].sum()
+        if product := setting[self.multiplied].prod():
+            yield from ((j, setting[j] + self.most / product - total) for j in self.summed)
+        for j in self.multiplied:
+            if rest := total * setting[[k for k in self.multiplied if k != j]].prod():
+                yield j, self.most / rest
+
+
+class Choice(NamedTuple):
+    """A proviso on columns: where `column` has one of `values`, one of `bounds` must hold."""
+
+    bounds: list[Bound]
+    column: int | None
+    values: tuple[float, ...]
+
+    def broken(self, settings: Floats) -> Bools:
+        broken = np.ones(len(settings), bool)
+        if self.column is not None:
+            broken = np.isin(settings[:, self.column], self.values)
+        for bound in self.bounds:
+            broken &= bound.load(settings) > bound.most
+        return broken
+
+
+class Region:
+    def __init__(self, space: Space, envelope: Envelope) -> None:
+        self.space, self.avoided = space, envelope.avoided
+        self._holes = {
+            axis.columns[0]: envelope.excluded[name]
+            for name, axis in space.axes.items()
+            if envelope.excluded.get(name) and not axis.spec.electrodes
+        }
+        self.levels = [levels for axis in space.axes.values() for levels in _allowed(axis, envelope)]
+        floor = np.array([levels[0] for levels in self.levels])
+        highest = np.array([levels[-1] for levels in self.levels])
+        self._every = [
+            bound for limit in (*space.limits, *envelope.limits) for bound in _bounds(space, limit)
+        ]
+        bounds = self.broken_by(highest)  # the others can never bind
+        for bound in bounds:
+            if bound.load(floor) > bound.most:
+                raise NothingAllowed(f"even the weakest setting breaks {bound.limit}")
+            for j, most in bound.room(floor):
+                highest[j] = max(floor[j], min(highest[j], most))
+        self.choices = [self._choice(proviso, floor, highest) for proviso in envelope.provisos]
+        self.levels = [
+            levels[: levels.searchsorted(most, side="right")]
+            for levels, most in zip(self.levels, highest, strict=True)
+        ]
+        self.floor = np.array([levels[0] for levels in self.levels])
+        self.top = np.array([levels[-1] for levels in self.levels])
+        self.bounds = [bound for bound in bounds if bound.load(self.top) > bound.most]
+
+    def _choice(self, proviso: Proviso, floor: Floats, highest: Floats) -> Choice:
+        """It also takes out the levels that the proviso rules out altogether, and lowers `highest`."""
+        every = [bound for limit in proviso.any_of for bound in _bounds(self.space, limit)]
+        bounds = [bound for bound in every if bound.load(floor) <= bound.most]
+        column = self.space.columns(proviso.parameter)[0] if proviso.parameter else None
+        if column is not None and len(others := np.setdiff1d(self.levels[column], proviso.values)):
+            if not bounds:
+                self.levels[column] = others
+        elif not bounds:
+            raise NothingAllowed(f"even the weakest setting breaks {proviso.any_of[0]}")
+        else:
+            rooms = [dict(bound.room(floor)) for bound in bounds]
+            for j in rooms[0]:
+                highest[j] = max(floor[j], min(highest[j], max(room.get(j, np.inf) for room in rooms)))
+        return Choice(bounds, column, proviso.values)
+
+    def broken_by(self, setting: Floats) -> list[Bound]:
+        row = setting.tolist()
+        return [
+            bound
+            for bound in self._every
+            if (bound.offset + sum(row[j] for j in bound.summed))
+            * math.prod(row[j] for j in bound.multiplied)
+            > bound.most
+        ]
+
+    def contains(self, settings: Floats) -> Bools:
+        """Whether each setting is in range and within every limit. It may lie between steps."""
+        inside = ((settings >= self.floor) & (settings <= self.top)).all(axis=-1)
+        for column, excluded in self._holes.items():
+            inside &= ~np.isin(settings[:, column], excluded)
+        for avoided in self.avoided:
+            inside &= (settings != avoided).any(axis=-1)
+        for bound in self.bounds:
+            inside &= bound.load(settings) <= bound.most
+        for choice in self.choices:
+            inside &= ~choice.broken(settings)
+        return np.asarray(inside)
+
+
+def _allowed(axis: Axis, envelope: Envelope) -> list[Floats]:
+    """The levels left to each coordinate of one parameter."""
+    low, high = envelope.ranges.get(axis.name, axis.spec.bounds)
+    levels = axis.levels[(axis.levels >= low) & (axis.levels <= high)]
+    if not len(levels):
+        raise NothingAllowed(f"{axis.name} has no value in the allowed {low:g} to {high:g}")
+    if step := envelope.steps.get(axis.name):
+        levels = levels[np.isclose(levels / step, np.round(levels / step), rtol=SLACK, atol=0)]
+        if not len(levels):
+            raise NothingAllowed(f"{axis.name} has no value on the device's step of {step:g}")
+    excluded = set(envelope.excluded.get(axis.name, ()))
+    if axis.spec.electrodes:
+        return [np.zeros(1) if electrode in excluded else levels for electrode in axis.spec.electrodes]
+    levels = levels[~np.isin(levels, list(excluded))]
+    if not len(levels):
+        raise NothingAllowed(f"every value of {axis.name} is excluded")
+    return [levels]
+
+
+def _bounds(space: Space, limit: Limit) -> list[Bound]:
+    summed = [j for name in limit.sum for j in space.columns(name)]
+    factors = sorted((space.columns(name) for name in limit.product), key=len)
+    used = summed + [j for columns in factors for j in columns]
+    if len(set(used)) < len(used) or sum(len(columns) > 1 for columns in factors) > 1:
+        raise ValueError(f"{limit}: name each parameter once, and one with electrodes at most in a product")
+    if any(space.axis_of[j].levels[0] < 0 for j in used):
+        raise ValueError(f"{limit}: a limit can only hold parameters that are never negative")
+    scalars = [columns[0] for columns in factors[:-1]]
+    products = [[*scalars, j] for j in factors[-1]] if factors else [[]]
+    offset = limit.offset if summed else 1.0
+    return [Bound(limit, summed, product, offset, limit.max * (1 + SLACK)) for product in products]

@@ -1,0 +1,1 @@
+"""Studies run on a simulated subject: the demos, rehearsals and `simulate`."""
