@@ -18,13 +18,13 @@ from benchmarks.race.ours import problem
 from benchmarks.race.peers import PEERS, Trials
 from benchmarks.race.subjects import Cortex, Rater, sparse
 from stimloop import Optimizer, Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.hil.rig.bench import Bench
 from stimloop.hil.subjects.cortex import CortexSubject
 
 EXAMPLE = Path(__file__).parents[1] / "examples/cortex"
 TIMED = range(211, 251)  # the answers that are timed, centred on trial 230
-TRAINS = Trains(Study.load(EXAMPLE / "study.toml"))
+TRAINS = trains_of(Study.load(EXAMPLE / "study.toml"))
 PEER_STEPS = 3
 
 Rows = defaultdict[str, list[float]]

@@ -21,7 +21,8 @@ from scipy import optimize, stats
 
 from stimloop import Optimizer
 from stimloop.models.arrays import Floats
-from stimloop.models.problem import Parameter, Problem, Response, Stopping
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Parameter, Problem, Stopping
 from stimloop.models.space.axes import Params
 
 SAVED = Path(__file__).with_name("maps_saved")
@@ -71,9 +72,7 @@ def cortex(muscle: str) -> Map:
     parameters[site] = Parameter(values=tuple(sites), positions=tuple(sites.values()))
     params = [dict(zip((site, *names), key, strict=False)) for key in groups]
     means = repeats.mean(axis=1)
-    return Map(
-        Problem(parameters, Response("value")), params, keys[:, 1:] * 1.0, repeats, means / means.max()
-    )
+    return Map(Problem(parameters, Measure()), params, keys[:, 1:] * 1.0, repeats, means / means.max())
 
 
 def ferret(seed: int) -> Map:
@@ -90,7 +89,7 @@ def ferret(seed: int) -> Map:
     rising = optimize.isotonic_regression(repeats.mean(axis=1)).x
     half = float(rising[-1] / 2)
     ratios = currents_ua / currents_ua[np.argmax(rising >= half)]
-    problem = Problem({"current_ua": Parameter(20, 3000, 20)}, Response("value", goal="target", target=half))
+    problem = Problem({"current_ua": Parameter(20, 3000, 20)}, Measure(goal="target", target=half))
     params = [{"current_ua": each} for each in currents_ua.tolist()]
     return Map(problem, params, np.log(currents_ua)[:, None], repeats, np.minimum(ratios, 1 / ratios))
 
@@ -242,7 +241,7 @@ def stops(name: str, seeds: range) -> None:
 
 def timing() -> None:
     """On six continuous parameters and a noisy peak, with `prepare` between the question and the answer."""
-    problem = Problem({name: Parameter(0, 1) for name in "abcdef"}, Response("value"))
+    problem = Problem({name: Parameter(0, 1) for name in "abcdef"}, Measure())
     for count in (230, 2300):
         optimizer, rng, steps_s = Optimizer(problem), np.random.default_rng(0), []
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stimloop import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.hil.rig.bench import Bench
 from stimloop.hil.subjects.cortex import CortexSubject
 from stimloop.hil.waveform import render
@@ -55,7 +55,7 @@ def write_files(folder: Path, electrodes: int) -> None:
 def measure(electrodes: int, trials: int, sessions: int) -> Iterator[list[float]]:
     with tempfile.TemporaryDirectory() as folder, Bench(Path(folder), fast=True) as bench:
         write_files(bench.folder, electrodes)
-        trains = Trains(Study.load(bench.folder / "study.toml"))
+        trains = trains_of(Study.load(bench.folder / "study.toml"))
         for verb in ("emulate", "gate", "serve"):
             bench.start(verb)
         bench.enroll("s")

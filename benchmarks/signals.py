@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from stimloop.daemon.recording.files import read
+from stimloop.daemon.tables.recording_files import read
 from stimloop.models.arrays import Floats
-from stimloop.models.measures import Evoked, HeartRate
 from stimloop.models.signals import evoked, heart
 from stimloop.models.signals.trace import Trace, Unusable
+from stimloop.models.signals.windows import Evoked, HeartRate
 
 PULSE_S = 0.0005
 TOLERANCES_S = {"ecg_mitbih": 0.15, "ecg_animal": 0.025}

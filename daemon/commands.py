@@ -13,16 +13,16 @@ from stimloop.daemon.scheduler import BROKEN_OPENING
 from stimloop.daemon.session import events
 from stimloop.daemon.session.journal import Journal
 from stimloop.daemon.session.questionnaire import Grades, completed
-from stimloop.daemon.session.state import Session, constraints_of
+from stimloop.daemon.session.state import Session
 from stimloop.daemon.session.trial import Trial
 from stimloop.daemon.status import Status, status
+from stimloop.daemon.study.constraints import constraints_of
 from stimloop.daemon.study.quantize import require_suited
 from stimloop.daemon.study.schema import Study
 from stimloop.daemon.study.units import require_like_rig
 from stimloop.daemon.tables.warm_start import MAX_SOURCES, Earlier, matched, of_session, require_small
 from stimloop.models.problem import MAX_TRIALS, Envelope, checked
 from stimloop.models.space.axes import Params
-from stimloop.safety.limits import Montage
 from stimloop.safety.records import Name
 from stimloop.service import settings
 from stimloop.service.dispatch import Methods
@@ -146,7 +146,7 @@ class Desk:
         """Give all that the trial's recording does not."""
         journal = self._journal(session)
         found, study = journal.session.trial(trial), journal.session.study
-        if study.response.kind in ("preference", "detection") and str(response).lower() == "repeat":
+        if study.response.words and str(response).lower() == "repeat":
             if not found.repeated:
                 _require_awaiting(found)
                 self._unfinished()
@@ -157,7 +157,7 @@ class Desk:
                 self._loop.sender.pace(journal.session)
             return
         given = ({} if response is None else {"response": response}) | (side_effects or {})
-        values = checked({name: spec for name, spec in study.measures().items() if not spec.recorded}, given)
+        values = checked(study.asked(), given)
         if found.stage == "answered":
             first = {"response": found.first_response, **found.first_side_effects}
             latest = {"response": found.response, **found.side_effects}
@@ -295,7 +295,7 @@ class Desk:
         gate, subject = self._loop.gate, session.started.subject
         claim = self._loop.take_gate(subject, issued_ns)
         try:
-            if isinstance(claim.limits, Montage) and session.resumed and session.resumed.map != claim.map:
+            if session.trains.on_montage and session.resumed and session.resumed.map != claim.map:
                 raise Refusal(
                     f"this session is on {session.resumed.map}; finish it before a run on {claim.map}"
                 )
@@ -311,10 +311,12 @@ class Desk:
             ):
                 raise Refusal("this device records nothing; give [recording] lsl_stream")
             self._loop.watch(session, claim.limits, claim.device)
-            standing, allowance = gate.standing(subject), gate.allowance()
-            noted = [events.Noted(standing)] * (standing != session.standing)
-            allowed = [events.Allowed(allowance)] * (allowance != session.allowance)
-            yield [events.Resumed(claim.limits, claim.device, claim.ledger_id, claim.map), *noted, *allowed]
+            news: list[events.Event] = []
+            if (standing := gate.standing(subject)) != session.standing:
+                news.append(events.Noted(standing))
+            if (allowance := gate.allowance()) != session.allowance:
+                news.append(events.Allowed(allowance))
+            yield [events.Resumed(claim.limits, claim.device, claim.ledger_id, claim.map), *news]
         except ValueError as error:
             self._loop.fail(str(error))
             raise Refusal(f"{error}. The gate is disarmed") from None

@@ -12,12 +12,13 @@ from random import Random
 from stimloop.daemon.delivery import Sender
 from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.recording.feeds import Feed
-from stimloop.daemon.recording.monitor import Bedside, Trip, require_guardable
+from stimloop.daemon.recording.monitor import Bedside, Trip
 from stimloop.daemon.scheduler import Chooser, Done, OptimiserFailed, outdated
 from stimloop.daemon.session import events
 from stimloop.daemon.session.journal import Journal, Journals
 from stimloop.daemon.session.side_effects import PastLimit
 from stimloop.daemon.session.state import Session
+from stimloop.daemon.study.recording_check import require_guardable
 from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.safety.limits import Limits
@@ -56,6 +57,8 @@ class Loop:
                 self.fail("the daemon was restarted")
         except Damaged as error:
             self.trouble = f"{error}. Its intact part can be exported, and a new session started"
+        except Refusal as error:  # as when a lab's own kind of measure is no longer installed
+            self.trouble = f"session {journals.latest()} cannot be opened: {error}"
 
     def step(self) -> float | None:
         """Do whatever is due. Returns the seconds until more may be; None if that takes a command."""

@@ -9,16 +9,16 @@ from stimloop.daemon.client import Client
 from stimloop.service.errors import Refusal
 
 TOGETHER_S = 0.25  # presses this close are both buttons at once
-ANSWERS = {"preference": ("first", "second", "tie"), "detection": ("yes", "no", "repeat")}
 
 
 def relay(client: Client, port_name: str, baud: int, left: int, right: int) -> Iterator[tuple[int, str]]:
     """Yield each trial and the answer given to it, until the session finishes."""
     if left == right:
         raise Refusal("the two buttons must send different bytes")
-    if (status := client.status())["kind"] not in ANSWERS:
+    status = client.status()
+    if not (answers := status["asks"].get("response", {}).get("words")):
         raise Refusal("a box answers a session of preferences or detections; start one first")
-    words = dict(zip(((left,), (right,), tuple(sorted((left, right)))), ANSWERS[status["kind"]], strict=True))
+    words = dict(zip(((left,), (right,), tuple(sorted((left, right)))), [*answers, "repeat"], strict=False))
     with serial.Serial(port_name, baud, timeout=TOGETHER_S, exclusive=True) as port:
         for trial in client.trials():
             port.reset_input_buffer()  # a press before the prompt is no answer

@@ -130,7 +130,7 @@ def _propose(journal: Journal, question: Question, thought: Thought) -> None:
             raise Done(reason)
         return journal.note(events.Validating(reason, thought.best))
     rows = np.atleast_2d([] if setting is None else setting)
-    shaped = rows.shape == (1 + session.study.response.paired, len(session.space.names))
+    shaped = rows.shape == (session.study.response.stimuli, len(session.space.names))
     if not (shaped and session.constraints.region(question.envelope).contains(rows).all()):
         raise OptimiserFailed("it proposed a setting outside the limits")
     journal.note(

@@ -25,6 +25,8 @@ class Asked(Struct, frozen=True):
     kind: str
     low: float | None
     high: float | None
+    words: tuple[str, ...]  # the answers, if they are not numbers
+    whole: bool
 
 
 class Last(Struct, frozen=True):
@@ -49,6 +51,7 @@ class Status(Struct, frozen=True):
     ranges: dict[str, tuple[float, float]] | None = None
     cue: str = "end"  # what a subject's screen should show
     kind: str | None = None  # of response
+    quantity: str = ""  # that `best` predicts
     map: str | None = None
     questionnaire: Questioned | None = None
     device_notes: tuple[str, ...] = ()  # how the study was moved onto the device's clock
@@ -64,7 +67,7 @@ def status(loop: Loop) -> Status:
     if not loop.journal:
         return Status("idle", loop.trouble)
     session, trial = loop.journal.session, loop.journal.session.pending
-    broken = not loop.journal.log.writable
+    broken, response = not loop.journal.log.writable, session.study.response
     reason, current = (
         loop.trouble or loop.sender.waiting or session.reason,
         session.best_revision == session.revision,
@@ -94,7 +97,8 @@ def status(loop: Loop) -> Status:
         unusable=session.allowance.unusable if session.allowance else (),
         ranges=session.restriction.ranges,
         cue="pause" if loop.sender.waiting.startswith(ON_BREAK) else _cue(state, trial),
-        kind=session.study.response.kind,
+        kind=response.kind,
+        quantity=response.quantity if response.words else "response",
         map=session.resumed.map if session.resumed else None,
         questionnaire=session.questionnaire,
         device_notes=tuple(session.device_notes),
@@ -103,13 +107,12 @@ def status(loop: Loop) -> Status:
         ceiling=session.standing.ceiling,
         barred=session.standing.barred,
         asks={
-            name: Asked(spec.kind, spec.low, spec.high)
-            for name, spec in session.study.measures().items()
-            if not spec.recorded
+            name: Asked(spec.kind, spec.low, spec.high, tuple(spec.words), spec.whole)
+            for name, spec in session.study.asked().items()
         },
         last=next(
             (
-                Last(each.number, session.study.response.word(each.response))
+                Last(each.number, response.word(each.response))
                 for each in reversed(session.trials)
                 if each.response is not None and not each.voided
             ),

@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from stimloop.models.arrays import Floats
-from stimloop.models.problem import MAX_TRIALS, WORDS, Response
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import MAX_TRIALS
 from stimloop.models.space.axes import Params, Space
 
 USUAL_TRIAL_S, SHORTEST_TRIAL_S = 5.0, 1.0  # from one stimulus to the next
@@ -83,7 +84,7 @@ class History(NamedTuple):
         """Another session's trials, for a warm start."""
         problem = space.problem
         unsuited = problem.response.target is not None or problem.covariates
-        if unsuited or problem.response.kind in WORDS or problem.strategy != "default":
+        if unsuited or problem.response.words or problem.strategy != "default":
             raise ValueError(
                 "a warm start is for the default search of a number to maximize or minimize, "
                 "with no covariates"
@@ -118,7 +119,7 @@ class History(NamedTuple):
             self.earlier,
         )
 
-    def remarks(self, best: Floats, space: Space, response: Response) -> tuple[str, ...]:
+    def remarks(self, best: Floats, space: Space, response: Measure) -> tuple[str, ...]:
         """What someone who acts on the recommendation should know."""
         if len(self.responses) > 1 and not np.ptp(self.responses):
             same = self.responses[0]

@@ -77,7 +77,7 @@ class Planner:
         self.strategy: Strategy[Any] = (chosen or default)(problem, self.space, seed)
         self.surrogate = self.strategy.surrogate()
         self._side_effects = [
-            DoseResponse(self.space, each.origin, limit=each.limit, sign=each.sign)
+            DoseResponse(self.space, each.baseline, limit=each.limit, sign=each.sign)
             for each in problem.side_effects.values()
         ]
         self._ground: Groundwork | None = None

@@ -1,22 +1,22 @@
 """What is to be optimised, as plain data: parameters, limits, response and strategy."""
 
-import math
-import reprlib
 from collections.abc import Mapping
-from numbers import Real
-from typing import Annotated, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import numpy as np
 from msgspec import Meta, field
 
-from stimloop.models.measures import Evoked, HeartRate
+from stimloop.models.measures.answered import Detection
+from stimloop.models.measures.base import Measure
 from stimloop.models.spec import Number, Positive, Spec
+
+if TYPE_CHECKING:
+    AnyKind = Measure
+else:  # msgspec passes the table through, and `Study` makes it a measure of the kind that it names
+    AnyKind = Any
 
 MAX_COORDINATES = 2048
 MAX_LEVELS = 100_001
 MAX_TRIALS = 5000
-WORDS = {"preference": {"first": 1.0, "second": 0.0, "tie": 0.5}, "detection": {"yes": 1.0, "no": 0.0}}
-CHOICE_STRATEGIES = {"preference": ("default", "brochu", "random"), "detection": ("default", "bisection")}
 
 Electrode = Annotated[int, Meta(ge=0, le=65535)]
 
@@ -131,109 +131,6 @@ class Envelope(Spec, frozen=True):
         )
 
 
-class Measure(Spec, frozen=True):
-    """A number that comes of each trial: from a person or a script, or from a recording."""
-
-    kind: Literal["rating", "value", "preference", "detection", "heart_rate", "ecap", "emg"]
-    low: Number | None = None
-    high: Number | None = None
-    baseline: Number | None = None  # its value with no stimulus
-    channel: Annotated[int, Meta(ge=1, le=255)] | None = None
-    heart_rate: HeartRate = HeartRate()
-    evoked: Evoked | None = None
-    per_current: bool = False
-
-    def __post_init__(self) -> None:
-        if self.kind == "rating" and (self.low is None or self.high is None):
-            raise ValueError("a rating needs low and high, the ends of its scale")
-        if self.low is not None and self.high is not None and self.low >= self.high:
-            raise ValueError("low must be below high")
-        if self.kind not in ("ecap", "emg") and (self.evoked or self.channel or self.per_current):
-            raise ValueError('channel, evoked and per_current belong to kind = "ecap" or "emg"')
-        if self.kind in WORDS and (self.low, self.high, self.baseline) != (None, None, None):
-            raise ValueError(f"a {self.kind} is answered in words; remove low, high and baseline")
-
-    @property
-    def recorded(self) -> bool:
-        return self.kind in ("heart_rate", "ecap", "emg")
-
-    @property
-    def origin(self) -> float | None:
-        """None if only the weakest trial can tell."""
-        return 0.0 if self.baseline is None and self.recorded else self.baseline
-
-    @property
-    def paired(self) -> bool:
-        """Whether a trial is two stimuli."""
-        return self.kind == "preference"
-
-    def word(self, value: float) -> str | float:
-        """The answer that `checked` turns into this number."""
-        return next((word for word, each in WORDS.get(self.kind, {}).items() if each == value), value)
-
-    def checked(self, answer: object, what: str = "the response") -> float:
-        """Return the answer as a number, or refuse it."""
-        if words := WORDS.get(self.kind):
-            said = answer.strip().lower() if isinstance(answer, str) else ""
-            if isinstance(answer, bool | np.bool_):
-                said = "yes" if answer else "no"
-            if said not in words:
-                raise ValueError(f"{what} must be one of {', '.join(words)}; not {reprlib.repr(answer)}")
-            return words[said]
-        value = finite(answer, what)
-        low = -math.inf if self.low is None else self.low
-        high = math.inf if self.high is None else self.high
-        if not low <= value <= high:
-            raise ValueError(f"{what} {value:g} is outside {low:g} to {high:g}; answer again")
-        if self.kind == "rating" and not value.is_integer():
-            raise ValueError(f"a rating is a whole number from {low:g} to {high:g}, not {value:g}")
-        return value
-
-
-class Response(Measure, frozen=True):
-    goal: Literal["maximize", "minimize", "target"] = "maximize"
-    target: Number | None = None
-
-    def __post_init__(self) -> None:
-        Measure.__post_init__(self)
-        if (self.goal == "target") != (self.target is not None):
-            raise ValueError('goal = "target" and a target go together; give both or neither')
-        if self.paired and self.goal == "target":
-            raise ValueError(
-                'a preference has no scale to hold a target; use goal = "maximize" or "minimize"'
-            )
-        if self.kind == "detection" and self.goal == "minimize":
-            raise ValueError('a detection study finds a threshold; remove goal, or use goal = "target"')
-        if self.kind == "detection" and self.target is not None and not 0.05 <= self.target <= 0.95:
-            raise ValueError("a detection's target is the probability of a yes, from 0.05 to 0.95")
-
-    @property
-    def seeks_curve(self) -> bool:
-        return self.target is not None or self.kind == "detection"
-
-
-class SideEffect(Measure, frozen=True):
-    min: Number | None = None
-    max: Number | None = None
-
-    def __post_init__(self) -> None:
-        Measure.__post_init__(self)
-        if self.kind in WORDS:
-            raise ValueError(f'a side effect is a number, so it cannot be kind = "{self.kind}"')
-        if (self.min is None) == (self.max is None):
-            raise ValueError("give either min or max, the limit that this side effect must not pass")
-        if self.origin is not None and self.sign * (self.limit - self.origin) <= 0:
-            raise ValueError(f"with no stimulus it is {self.origin:g}, which already passes that limit")
-
-    @property
-    def sign(self) -> int:
-        return 1 if self.min is None else -1
-
-    @property
-    def limit(self) -> float:
-        return (self.max if self.min is None else self.min) or 0.0
-
-
 class Covariate(Spec, frozen=True):
     low: Number
     high: Number
@@ -243,7 +140,7 @@ class Covariate(Spec, frozen=True):
             raise ValueError("low must be below high")
 
     def checked(self, answer: object, what: str) -> float:
-        return Measure("value", self.low, self.high).checked(answer, what)
+        return Measure(self.low, self.high).checked(answer, what)
 
 
 class Stopping(Spec, frozen=True):
@@ -255,37 +152,37 @@ class Stopping(Spec, frozen=True):
 
 class Problem(Spec, frozen=True):
     parameters: Annotated[dict[str, Parameter], Meta(min_length=1)]
-    response: Response
+    response: AnyKind
     limits: Annotated[tuple[Limit, ...], Meta(max_length=100)] = ()
     strategy: Literal["default", "bophos", "oboes", "brochu", "bisection", "grid", "random"] = "default"
     confidence_factor: Positive | None = None
-    side_effects: Annotated[dict[str, SideEffect], Meta(max_length=8)] = field(default_factory=dict)
+    side_effects: Annotated[dict[str, AnyKind], Meta(max_length=8)] = field(default_factory=dict)
     covariates: Annotated[dict[str, Covariate], Meta(max_length=8)] = field(default_factory=dict)
     stopping: Stopping = Stopping()
 
     def check_kind(self) -> None:
         """Refuse what cannot go with this kind of response."""
-        kind = self.response.kind
-        if self.stopping.within and (kind in WORDS or self.response.target is not None):
+        response = self.response
+        if (response.min, response.max) != (None, None):
+            raise ValueError("[response] min and max limit a side effect; did you mean low and high?")
+        for name, side_effect in self.side_effects.items():
+            side_effect.check_as_side_effect(name)
+        if self.stopping.within and (response.words or response.target is not None):
             raise ValueError("[stopping] within is for a number to maximize or minimize; use max_sd")
         if self.strategy == "bisection":
             self._check_bisection()
-        if kind not in WORDS:
-            if self.strategy == "brochu":
-                raise ValueError('strategy = "brochu" compares pairs; it needs kind = "preference"')
-            return
-        if self.strategy not in CHOICE_STRATEGIES[kind]:
-            usable = ", ".join(CHOICE_STRATEGIES[kind])
+        if self.strategy not in response.strategies:
+            usable = ", ".join(response.strategies)
             raise ValueError(
-                f'strategy = "{self.strategy}" cannot run a {kind} study; those that can: {usable}'
+                f'strategy = "{self.strategy}" cannot run a {response.kind} study; those that can: {usable}'
             )
         for key in ("side_effects", "covariates", "confidence_factor"):
-            if getattr(self, key):
-                raise ValueError(f"a {kind} study cannot take {key}; remove that")
+            if response.words and getattr(self, key):
+                raise ValueError(f"a {response.kind} study cannot take {key}; remove that")
 
     def _check_bisection(self) -> None:
         current, site = self.parameters.get("current_ua"), self.parameters.get("electrode")
-        if self.response.kind != "detection":
+        if not isinstance(self.response, Detection):
             need = 'kind = "detection"'
         elif not current or current.electrodes or self.parameters.keys() - {"current_ua", "electrode"}:
             need = "one current_ua, any electrodes as the values of [parameters.electrode], and no other"
@@ -304,7 +201,7 @@ class Problem(Spec, frozen=True):
         for name, spec in self.side_effects.items():
             if name in values and spec.sign * (values[name] - spec.limit) > 0:
                 return name
-        origin, target = self.response.origin, self.response.target
+        origin, target = self.response.baseline, self.response.target
         if origin is None or target is None or origin == target or "response" not in values:
             return None
         return "response" if (values["response"] - origin) / (target - origin) > 2 else None
@@ -317,10 +214,3 @@ def checked(specs: Mapping[str, Measure | Covariate], given: Mapping[str, object
             f"give a value for exactly these: {', '.join(specs) or 'none'}; got {', '.join(given) or 'none'}"
         )
     return {name: spec.checked(given[name], name) for name, spec in specs.items()}
-
-
-def finite(value: object, what: str) -> float:
-    # The bound keeps a square finite; the comparison also fails for NaN.
-    if isinstance(value, bool) or not isinstance(value, Real) or not -1e100 < cast(float, value) < 1e100:
-        raise ValueError(f"{what} must be a finite number, not {reprlib.repr(value)}")
-    return float(value)

@@ -7,7 +7,8 @@ import numpy as np
 from stimloop.models.arrays import Bools, Floats
 from stimloop.models.gp.surrogate import Z95, Belief, Scale
 from stimloop.models.history import Best, History, Point
-from stimloop.models.problem import Problem, Response
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Problem
 from stimloop.models.space.curve import crossings, spread_out
 from stimloop.models.space.region import Region
 
@@ -18,7 +19,7 @@ RIVALS, REGRET_DRAWS = 300, 400
 Safe = Callable[[Floats], Bools]
 
 
-def merit(response: Response, scale: Scale, scores: Floats) -> Floats:
+def merit(response: Measure, scale: Scale, scores: Floats) -> Floats:
     """Scores, turned so that more is better."""
     if response.target is not None:
         return np.asarray(-np.abs(scores - scale.score(np.array(response.target))))
@@ -70,7 +71,7 @@ def shift_notes(surprises: Floats, sign: int = 1) -> list[str]:
 
 
 def regrets(
-    response: Response, belief: Belief, rivals: Floats, setting: Floats, rng: np.random.Generator
+    response: Measure, belief: Belief, rivals: Floats, setting: Floats, rng: np.random.Generator
 ) -> Floats:
     """Posterior draws of how far the setting falls short of the best of its most promising rivals."""
     pool = belief.pool(rivals)

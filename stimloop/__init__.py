@@ -7,13 +7,17 @@ if TYPE_CHECKING:
     from stimloop.daemon.client import Client
     from stimloop.daemon.study.schema import Study
     from stimloop.daemon.tables.warm_start import read_trials
+    from stimloop.models.measures.base import Measure
+    from stimloop.models.measures.recorded import Epoch, Recorded, Window
     from stimloop.models.optimizer import Optimizer
 
-__all__ = ["Client", "Optimizer", "Study", "read_trials"]
+__all__ = ["Client", "Epoch", "Measure", "Optimizer", "Recorded", "Study", "Window", "read_trials"]
 
 # Loaded on first use, so that the gate and the quick verbs never pay for torch.
 _HOMES = {
     "Client": "daemon.client",
+    "Measure": "models.measures.base",
+    **dict.fromkeys(("Epoch", "Recorded", "Window"), "models.measures.recorded"),
     "Optimizer": "models.optimizer",
     "Study": "daemon.study.schema",
     "read_trials": "daemon.tables.warm_start",

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from scipy.stats import halfnorm, multivariate_normal
 
 from stimloop import Optimizer
-from stimloop.models.problem import Limit, Parameter, Problem, Response, Stopping
+from stimloop.models.measures.answered import Rating
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Limit, Parameter, Problem, Stopping
 from stimloop.models.search.array import model
 from stimloop.models.search.array.gibbs import IDLE, sweep
 from stimloop.models.search.array.knapsack import fill
 
-RATING = Response("rating", 0, 7)
+RATING = Rating(0, 7)
 GOOD = [3, 11, 17]
 
 
@@ -135,7 +137,7 @@ def test_prepare_and_best_change_nothing_and_a_void_is_as_if_never_seen():
 )
 def test_the_units_and_direction_of_a_value_do_not_change_the_search(times, plus, goal):
     def proposals(times, plus, goal):
-        optimizer, rate = Optimizer(study(response=Response("value", goal=goal))), rater()
+        optimizer, rate = Optimizer(study(response=Measure(goal=goal))), rater()
         return [params for params, _ in run(optimizer, lambda each: times * rate(each) + plus, 25)]
 
     assert proposals(times, plus, goal) == proposals(1, 0, "maximize")

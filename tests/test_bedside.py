@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from stimloop.daemon.recording.buffer import Block
-from stimloop.daemon.recording.monitor import Bedside, Needs
+from stimloop.daemon.recording.monitor import Bedside
 from stimloop.daemon.recording.readings import pulse_times_s
+from stimloop.daemon.study.recording_check import Needs
 from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.stimulus import Channel, Train
 from stimloop.safety.rig import Rig

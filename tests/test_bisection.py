@@ -6,12 +6,14 @@ import pytest
 
 from stimloop import Optimizer, Study
 from stimloop.models.history import History, Observation
+from stimloop.models.measures.answered import Detection
+from stimloop.models.measures.base import Measure
 from stimloop.models.planner import Planner
-from stimloop.models.problem import Envelope, Parameter, Problem, Response, Stopping
+from stimloop.models.problem import Envelope, Parameter, Problem, Stopping
 from stimloop.simulate.simulation import simulate
 
 CURRENT = Parameter(0, 50, 1)
-ONE = Problem({"current_ua": CURRENT}, Response("detection"), strategy="bisection")
+ONE = Problem({"current_ua": CURRENT}, Detection(), strategy="bisection")
 THREE = msgspec.structs.replace(
     ONE, parameters={"electrode": Parameter(values=(7, 2, 5)), "current_ua": CURRENT}
 )
@@ -76,7 +78,7 @@ def test_a_standing_limit_ends_the_search_with_the_threshold_unknown():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"response": Response("value")}, "detection"),
+        ({"response": Measure()}, "detection"),
         ({"parameters": {"current_ua": Parameter(1, 50, 1)}}, "catch trials"),
         ({"parameters": {"current_ua": Parameter(0, 50, 1, electrodes=(1, 2))}}, "parameters.electrode"),
         ({"stopping": Stopping(max_sd=0.1)}, "its own rule"),

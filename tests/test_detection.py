@@ -4,7 +4,7 @@ import pytest
 
 from stimloop import Optimizer, Study
 from stimloop.hil.subjects.phosphenes import PhospheneSubject
-from stimloop.models.problem import Measure
+from stimloop.models.measures.answered import Detection
 
 CURRENT = {"current_ua": {"low": 0, "high": 1000, "step": 10}}
 FREQUENCY = {"frequency_hz": {"values": [0, 8, 11, 14, 19, 26, 35], "scale": "log"}}
@@ -80,7 +80,7 @@ def test_a_false_yes_at_the_start_is_outlived():
 
 
 def test_answers_are_yes_or_no():
-    measure = Measure("detection")
+    measure = Detection()
     assert [measure.checked(each) for each in ("Yes", "no", True, np.False_)] == [1, 0, 1, 0]
     assert measure.word(1.0) == "yes"
     for answer in (1, "tie", None):

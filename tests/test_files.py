@@ -6,7 +6,7 @@ import re
 import pytest
 
 from stimloop import Optimizer, Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.hil.subjects.table import Table
 from stimloop.safety.rig import Rig
 from stimloop.service import settings
@@ -102,7 +102,7 @@ def test_a_file_from_windows_reads_the_same_or_says_why_not(write):
 def test_a_study_must_describe_one_whole_stimulus_to_run_live(examples, write, old, new, words):
     study = Study.load(write((examples / "cortex/study.toml").read_text().replace(old, new)))
     with pytest.raises(ValueError, match=re.escape(words)):
-        Trains(study)
+        trains_of(study)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from stimloop import Study
 from stimloop.cli import main
 from stimloop.daemon.recording.feeds import block_of
 from stimloop.daemon.recording.readings import Cut, measure
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.hil.output import On
 from stimloop.hil.subjects import fitting
 from stimloop.hil.subjects.physiology import RATE_HZ
@@ -165,7 +165,7 @@ def test_the_emulator_finds_the_setting_in_what_it_emits(examples):
         stimulus=msgspec.structs.replace(study.stimulus, train_duration_ms=None),
     )
     for setting in [150, 3, 3700], [2500, 20, 2500], [900, 7, 5000]:
-        emitted = render(Trains(study).train(Space(study).params(np.array(setting, float))))
+        emitted = render(trains_of(study).train(Space(study).params(np.array(setting, float))))
         assert setting_of(Space(study), emitted).tolist() == setting
 
 
@@ -180,7 +180,7 @@ def test_a_heart_rate_course_is_rehearsed_through_the_real_measure(rehearse):
 
 def recorded(fitted, current_ua):
     """What the daemon's measures make of the emulator's recording of one train."""
-    body, train = Playback(fitted, 0), Trains(fitted.study).train({"current_ua": current_ua})
+    body, train = Playback(fitted, 0), trains_of(fitted.study).train({"current_ua": current_ua})
     blocks = body.record(0) + body.record(11 * 10**9)
     body.observe(On(11 * 10**9, render(train), train.duration_us, 1))
     blocks += body.record(17 * 10**9)

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from stimloop import Optimizer, Study
-from stimloop.models.problem import Parameter, Response, Stopping
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Parameter, Stopping
 from stimloop.models.search import general
 
 PLANE = {"x": Parameter(0, 20, 1), "y": Parameter(0, 20, 1)}
 DOSES = {"current_ua": Parameter(10, 100, 10), "width_us": Parameter(100, 400, 100)}
-VALUE = Response("value")
+VALUE = Measure()
 
 
 def peak(params, x=15, y=6):
@@ -99,9 +100,7 @@ def test_an_earlier_session_does_not_raise_the_climb():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_trade_off_rises_in_charge_and_the_thriftiest_is_where_the_response_levels(sign):
     rng = np.random.default_rng(0)
-    study = Study(
-        {"current_ua": DOSES["current_ua"]}, Response("value", goal=("minimize", "maximize")[sign > 0])
-    )
+    study = Study({"current_ua": DOSES["current_ua"]}, Measure(goal=("minimize", "maximize")[sign > 0]))
     currents = [*range(10, 101, 10)] * 4
     trials = [({"current_ua": c}, sign * (min(c, 40) + c / 200 + rng.normal(0, 2))) for c in currents]
     best = told(trials, study).best()

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.signals import add_train, synthetic_ecg
 from stimloop.cli import main
-from stimloop.daemon.recording import files as recording_files
+from stimloop.daemon.tables import recording_files
 from stimloop.daemon.tables.reading import read_array, read_columns
 
 TRAIN = ["--train-s", 10, 15]

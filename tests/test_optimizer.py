@@ -10,12 +10,14 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from stimloop import Optimizer, Study
 from stimloop.models import planner
 from stimloop.models.gp import learning
-from stimloop.models.problem import Limit, Parameter, Response
+from stimloop.models.measures.answered import Rating
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Limit, Parameter
 from stimloop.models.search.published import bophos
 
 STRATEGIES = ["default", "bophos", "random"]
 PLANE = {"x": Parameter(0, 100, 1), "y": Parameter(0, 100, 1)}
-VALUE, RATING = Response("value"), Response("rating", 0, 7)
+VALUE, RATING = Measure(), Rating(0, 7)
 
 
 def array(count=40, strategy="default"):
@@ -141,7 +143,7 @@ def test_units_and_offset_do_not_change_the_search(strategy, scale, offset):
 
 @pytest.mark.parametrize(
     ("response", "expected"),
-    [(Response("value", goal="minimize"), 0), (Response("value", goal="target", target=-10), 60)],
+    [(Measure(goal="minimize"), 0), (Measure(goal="target", target=-10), 60)],
 )
 def test_other_goals(response, expected):
     optimizer = Optimizer(Study({"x": Parameter(0, 100, 5)}, response))

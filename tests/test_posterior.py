@@ -9,7 +9,8 @@ from stimloop.models.gp.gpytorch_model import Model
 from stimloop.models.gp.learning import Learner, general_prior
 from stimloop.models.gp.posterior import Hyper, Path, Posterior, covariance
 from stimloop.models.gp.surrogate import Pool
-from stimloop.models.problem import Parameter, Problem, Response
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Parameter, Problem
 from stimloop.models.space.axes import Space
 
 
@@ -60,7 +61,7 @@ def test_the_kernel_is_matern_from_near_to_far():
 
 @pytest.mark.parametrize("priors", [True, False])
 def test_learning_finds_which_parameter_matters_and_the_noise(priors):
-    space = Space(Problem({"a": Parameter(0, 1), "b": Parameter(0, 1)}, Response("value")))
+    space = Space(Problem({"a": Parameter(0, 1), "b": Parameter(0, 1)}, Measure()))
     rng = np.random.default_rng(0)
     points = rng.random((120, 2))
     responses = np.sin(9 * points[:, 0]) + rng.normal(0, 0.2, 120)

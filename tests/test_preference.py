@@ -7,8 +7,10 @@ from stimloop import Optimizer, Study
 from stimloop.hil.subjects.phosphenes import PhospheneSubject
 from stimloop.models.gp.latent import Latent, LatentPrior
 from stimloop.models.history import History, Observation
+from stimloop.models.measures.answered import Preference
+from stimloop.models.measures.base import Measure
 from stimloop.models.planner import Planner
-from stimloop.models.problem import Envelope, Measure
+from stimloop.models.problem import Envelope
 from stimloop.models.search.duels import Brochu, Duels
 from stimloop.models.search.pair_values import best_options, expected_gain, knowledge_gradient
 from stimloop.models.space.axes import Space
@@ -269,10 +271,10 @@ def test_pairs_on_forty_electrodes_keep_to_the_total(strategy):
 
 
 def test_answers_are_words():
-    measure = Measure("preference")
+    measure = Preference()
     assert [measure.checked(each) for each in ("First", "SECOND", "tie")] == [1, 0, 0.5]
     assert [measure.word(each) for each in (1.0, 0.0, 0.5)] == ["first", "second", "tie"]
-    assert Measure("value").word(0.5) == 0.5
+    assert Measure().word(0.5) == 0.5
     optimizer = Optimizer(study())
     trial = optimizer.ask()
     for answer in (1, 0.5, "1", True, None, "yes", ""):

@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stimloop.models.problem import Envelope, Limit, Parameter, Problem, Response
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Envelope, Limit, Parameter, Problem
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import NothingAllowed, Region
 from stimloop.models.space.sampler import Sampler
 
 
 def sampler_of(parameters, *limits, envelope=None):
-    space = Space(Problem(parameters, Response("value"), limits))
+    space = Space(Problem(parameters, Measure(), limits))
     return Sampler(Region(space, envelope or Envelope()))
 
 
@@ -85,7 +86,7 @@ def test_an_envelope_keeps_to_device_steps_ranges_and_usable_electrodes():
 def test_phases_either_side_of_zero_are_neighbours_and_electrodes_lie_where_they_are():
     phase = Parameter(0, 330, 30, period=360)
     electrode = Parameter(values=(9, 1, 5), positions=((0, 0), (4, 0), (0, 1)))
-    space = Space(Problem({"phase_deg": phase, "electrode": electrode}, Response("value")))
+    space = Space(Problem({"phase_deg": phase, "electrode": electrode}, Measure()))
     points = space.features(np.array([[0.0, 9], [330, 9], [30, 9], [0, 5], [0, 1]]))
     gaps = np.linalg.norm(points[1:] - points[0], axis=1)
     assert gaps == pytest.approx([np.sin(np.pi / 12), np.sin(np.pi / 12), 0.25, 1])

@@ -11,9 +11,9 @@ import pytest
 
 from benchmarks import signals
 from benchmarks.signals import PULSE_S, add_train, cut, synthetic_ecg
-from stimloop.models.measures import Evoked, HeartRate
 from stimloop.models.signals import evoked, heart
 from stimloop.models.signals.trace import Trace, Unusable
+from stimloop.models.signals.windows import Evoked, HeartRate
 
 HEARTS = [(30, 0.012), (75, 0.009), (220, 0.004), (400, 0.002), (700, 0.0015)]  # bpm, and R wave SD in s
 PULSES_S = 10.0003 + np.arange(100) / 20

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from stimloop import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.hil.subjects.cortex import CortexSubject
 from stimloop.hil.subjects.phosphenes import PhospheneSubject
 from stimloop.hil.waveform import render
-from stimloop.models.problem import Response
+from stimloop.models.measures.answered import Preference
 from stimloop.service.errors import Refusal
 from stimloop.simulate.simulation import simulate
 
@@ -37,7 +37,7 @@ def test_results_do_not_depend_on_the_number_of_processes(cli, examples):
 
 
 def test_the_simulated_subject_has_the_papers_traits(examples):
-    trains = Trains(Study.load(examples / "cortex/study.toml"))
+    trains = trains_of(Study.load(examples / "cortex/study.toml"))
     subject = CortexSubject(trains.electrodes, seed=0)
 
     def felt(electrodes, current_ua=50):
@@ -63,9 +63,7 @@ def final(study, runs, trials):
 
 
 def test_the_default_beats_random_pairs_on_forty_electrodes(examples):
-    study = msgspec.structs.replace(
-        Study.load(examples / "cortex/study.toml"), response=Response("preference")
-    )
+    study = msgspec.structs.replace(Study.load(examples / "cortex/study.toml"), response=Preference())
     assert final(study, 3, 40) > final(msgspec.structs.replace(study, strategy="random"), 3, 40) + 1
 
 

@@ -10,10 +10,10 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.linear_model import ARDRegression, BayesianRidge
 
-from stimloop import Optimizer
+from stimloop import Optimizer, Study
 from stimloop.models.history import History, Observation
 from stimloop.models.planner import Planner
-from stimloop.models.problem import Envelope, Problem
+from stimloop.models.problem import Envelope
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
 from stimloop.models.statistics import groups, ordinal, preferences, searches
@@ -23,7 +23,7 @@ from stimloop.models.statistics.superposition import amplitudes
 
 
 def problem(parameters, **response):
-    return msgspec.convert({"parameters": parameters, "response": response}, Problem)
+    return msgspec.convert({"parameters": parameters, "response": response}, Study)
 
 
 def history(space, settings, responses):

@@ -9,7 +9,9 @@ from stimloop import Optimizer, Study
 from stimloop.hil.subjects.animal import Animal, Dose
 from stimloop.models import validation
 from stimloop.models.history import Point
-from stimloop.models.problem import Covariate, Parameter, Response, SideEffect, Stopping
+from stimloop.models.measures.answered import Rating
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Covariate, Parameter, Stopping
 
 replace = msgspec.structs.replace
 CURRENT = {"current_ua": Parameter(100, 2500, 50)}
@@ -74,7 +76,7 @@ def test_the_papers_method_starts_at_both_corners_and_finds_the_curve(study):
 
 @pytest.mark.parametrize(("goal", "factor"), [("maximize", 4), ("minimize", 4), ("target", 2)])
 def test_the_papers_acquisition_is_the_confidence_bound(goal, factor):
-    response = Response("value", goal=goal, target=0.5 if goal == "target" else None)
+    response = Measure(goal=goal, target=0.5 if goal == "target" else None)
     optimizer = Optimizer(Study({"x": Parameter(0, 30, 1)}, response, strategy="oboes"))
     for x in (0, 4, 9, 21, 30):
         optimizer.add({"x": x}, np.sin(x / 5))
@@ -101,8 +103,8 @@ def test_the_grid_is_whole_at_4_9_and_25_trials(study):
 
 
 def test_a_side_effect_holds_back_a_search_for_the_most():
-    pain = SideEffect("rating", 0, 10, max=5)
-    optimizer, worst = Optimizer(Study(CURRENT, Response("value"), side_effects={"pain": pain})), 0
+    pain = Rating(0, 10, max=5)
+    optimizer, worst = Optimizer(Study(CURRENT, Measure(), side_effects={"pain": pain})), 0
     for _ in range(20):
         trial = optimizer.ask()
         felt = min(10, round((trial.params["current_ua"] / 550) ** 2))
@@ -115,16 +117,14 @@ def test_a_side_effect_holds_back_a_search_for_the_most():
 
 
 def test_a_weakest_setting_that_already_passes_a_limit_ends_the_climb():
-    optimizer = Optimizer(
-        Study(CURRENT, Response("value"), side_effects={"pain": SideEffect("value", max=5)})
-    )
+    optimizer = Optimizer(Study(CURRENT, Measure(), side_effects={"pain": Measure(max=5)}))
     optimizer.tell(optimizer.ask(), 1, side_effects={"pain": 8})
     with pytest.raises(ValueError, match="even the weakest"):
         optimizer.ask()
 
 
 def test_a_covariate_is_told_apart_from_the_stimulus():
-    study = Study({"x": Parameter(0, 10, 1)}, Response("value"), covariates={"depth": Covariate(0, 1)})
+    study = Study({"x": Parameter(0, 10, 1)}, Measure(), covariates={"depth": Covariate(0, 1)})
     optimizer, rng = Optimizer(study), np.random.default_rng(0)
     for x in [*range(11)] * 3:
         depth = np.clip(rng.normal(x / 10, 0.25), 0, 1)  # it deepens along with x, and hides the optimum

@@ -13,7 +13,8 @@ from benchmarks.race import ours
 from benchmarks.race.subjects import FAMILIES, TOP_RATING, Rater, Shape, additive, drive, strongest
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History
-from stimloop.models.problem import Problem, Response, Stopping
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Problem, Stopping
 from stimloop.models.search.array import fit, frame, model, state
 from stimloop.models.space.axes import Space
 
@@ -64,7 +65,7 @@ def outliers(seed: int, on: bool) -> Score:
     rate = subject.rate
     subject.rate = lambda currents: rate(currents) + 8 * (rng.random() < 0.05)
     with nullcontext() if on else patch.object(fit, "SLIPS", 1e-300):
-        return final(replace(ours.problem(40), response=Response("value")), subject, seed, 77)
+        return final(replace(ours.problem(40), response=Measure()), subject, seed, 77)
 
 
 def drift(seed: int, on: bool) -> Score:
@@ -72,7 +73,7 @@ def drift(seed: int, on: bool) -> Score:
     rate = subject.rate
     subject.rate = lambda currents: rate(currents) + 1.5 * np.sin(next(phases))
     with nullcontext() if on else without(state.DRIFT):
-        return final(replace(ours.problem(40), response=Response("value")), subject, seed, 115)
+        return final(replace(ours.problem(40), response=Measure()), subject, seed, 115)
 
 
 def neighbours(seed: int, on: bool) -> Score:

@@ -7,8 +7,9 @@ import numpy as np
 
 from benchmarks.race.subjects import TOP_UA, TOTAL_UA, Cortex, Rater
 from stimloop.models.history import Best, History, Observation
+from stimloop.models.measures.answered import Rating
 from stimloop.models.planner import Planner
-from stimloop.models.problem import Envelope, Limit, Parameter, Problem, Response
+from stimloop.models.problem import Envelope, Limit, Parameter, Problem
 
 START_UA, STEP_UA, TOTAL_STEP_UA = 20, 10, 100  # the climb of examples/cortex/rig.toml
 
@@ -21,7 +22,7 @@ class Mark(NamedTuple):
 
 def problem(count: int, strategy: str = "default") -> Problem:
     currents = Parameter(0, TOP_UA, 1, electrodes=tuple(range(count)), max_total=TOTAL_UA)
-    return Problem({"current_ua": currents}, Response("rating", 0, 7), strategy=strategy)
+    return Problem({"current_ua": currents}, Rating(0, 7), strategy=strategy)
 
 
 def climb(history: History, *, each_electrode: bool = True) -> Envelope:

@@ -9,9 +9,10 @@ import numpy as np
 
 from stimloop.daemon.optimizer.messages import Question, Thought
 from stimloop.models.gp.posterior import Hyper, covariance
+from stimloop.models.measures.base import Measure
 from stimloop.models.optimizer import Optimizer
 from stimloop.models.planner import Planner
-from stimloop.models.problem import Parameter, Problem, Response
+from stimloop.models.problem import Parameter, Problem
 
 
 class Mind:
@@ -39,7 +40,7 @@ class Mind:
 def warm_up() -> None:
     """Compile everything now, so that no subject waits for it."""
     covariance(np.zeros((2, 2)), np.ones((2, 2)), Hyper(np.ones(2), 1.0, 1.0, 0.0))
-    optimizer = Optimizer(Problem({"current_ua": Parameter(0, 9, 1, electrodes=(1, 2))}, Response("value")))
+    optimizer = Optimizer(Problem({"current_ua": Parameter(0, 9, 1, electrodes=(1, 2))}, Measure()))
     for response in range(7):
         optimizer.tell(optimizer.ask(), response)
 

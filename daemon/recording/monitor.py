@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from stimloop.daemon.recording.buffer import Tape
 from stimloop.daemon.recording.feeds import Feed
 from stimloop.daemon.recording.readings import EARLY_S, LATE_S, Cut, align, pulse_length_s, pulse_times_s
+from stimloop.daemon.study.recording_check import Needs
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.stimulus import Stimulus
 from stimloop.models.signals import heart
@@ -36,73 +36,6 @@ class Given(NamedTuple):
     train: Stimulus
     sent: int  # the position when it was sent
     earlier: int | None  # what the recorder then called the latest train's start
-
-
-class Needs(NamedTuple):
-    """What a trial takes of the recording."""
-
-    before_s: float
-    until_s: float  # from the train's start, if a measure outlasts the train
-    watched_s: float  # by the guard, at each look
-    channels: int
-
-    @classmethod
-    def of(cls, study: Study, limits: Limits) -> "Needs":
-        measures, ecg_channel, guard = study.measures().values(), study.recording.ecg_channel, limits.guard
-        rules = [each.heart_rate for each in measures if each.kind == "heart_rate"]
-        return cls(
-            max((rule.baseline_s for rule in rules), default=5.0 if ecg_channel else 0.2),
-            max((rule.window_s[1] for rule in rules if rule.window_s), default=0.0),
-            max(6.0, 4 * 60 / guard.min_heart_rate_bpm) if guard else 0.0,
-            max(ecg_channel or 1, *(each.channel or 1 for each in measures)),
-        )
-
-    @property
-    def after_s(self) -> float:
-        """No trial ends, and so no session, before the guard has seen the train's aftermath."""
-        return max(self.watched_s, 0.3)
-
-
-def require_guardable(study: Study, limits: Limits, device: Capabilities | None = None) -> None:
-    """Refuse a study that records too little for its measures or for the rig's guard."""
-    for name, spec in study.measures().items():
-        if spec.kind in ("ecap", "emg") and not (spec.channel and spec.evoked):
-            raise Refusal(
-                f"[{name}] {spec.kind} needs a channel, and a window as evoked = {{ window_ms = [3.5, 5.2] }}"
-            )
-    hearts = any(spec.kind == "heart_rate" for spec in study.measures().values())
-    if (hearts or limits.guard) and not study.recording.ecg_channel:
-        raise Refusal("this study or this rig's guard needs the ECG; give [recording] ecg_channel")
-    if hearts and not limits.guard:
-        raise Refusal(
-            "a study of heart rate needs a guard; add min_heart_rate_bpm to the rig file's [maps.NAME.guard]"
-        )
-    if study.records and device and device.unbroken_ms:
-        _require_unbroken(study, Needs.of(study, limits), device.recorded_channels, *device.unbroken_ms)
-
-
-def _require_unbroken(study: Study, needs: Needs, channels: int, lead_ms: int, tail_ms: int) -> None:
-    """For a device that restarts its recording before and after each train."""
-    if study.recording.lsl_stream:
-        raise Refusal("only this device's own recording shows when its trains begin; remove lsl_stream")
-    if needs.channels > channels:
-        raise Refusal(f"the study uses channel {needs.channels}, and [device] recorded lists {channels}")
-    trains = Trains(study)
-    counted = "pulse_count" in (*study.parameters, *trains.fixed)
-    slowest_hz, fastest_hz = trains.span("frequency_hz")
-    if counted:
-        shortest_s = trains.span("pulse_count")[0] / fastest_hz
-    else:  # a duration holds only whole periods
-        shortest_s = max(0.0, trains.span("train_duration_ms")[0] / 1000 - 1 / (slowest_hz or math.inf))
-    for key, when, has_ms, needed_s in (
-        ("lead_s", "before", lead_ms, needs.before_s),
-        ("tail_s", "after", tail_ms, max(needs.after_s, needs.until_s - shortest_s)),
-    ):
-        if has_ms < (needed_ms := math.ceil(round(needed_s * 1000, 3))):
-            raise Refusal(
-                f"the study needs {needed_ms / 1000:g} s of unbroken recording {when} each train, and this "
-                f"device gives {has_ms / 1000:g} s; raise {key} in the rig file's [device]"
-            )
 
 
 def _leeway(tape: Tape) -> tuple[int, int]:

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.stimulus import Sine, Stimulus, Train
 from stimloop.models.arrays import Floats
-from stimloop.models.problem import Measure
-from stimloop.models.signals import evoked, heart
-from stimloop.models.signals.trace import Trace, Unusable
+from stimloop.models.measures.base import finite
+from stimloop.models.measures.recorded import Epoch
 from stimloop.service.errors import StorageError
 
 FORMAT_VERSION = 1
@@ -40,10 +39,6 @@ def pulse_times_s(train: Stimulus) -> Floats:
     delay_us = min((channel.delay_us for channel in train.channels), default=0)
     count = train.pulse_count if train.channels else 0
     return np.asarray(np.arange(count) * (1e3 / train.frequency_millihz) + delay_us / 1e6)
-
-
-def cathodic(train: Train, pulses_s: Floats) -> Floats:
-    return pulses_s[not train.cathodic_first :: 2] if train.alternating else pulses_s
 
 
 def pulse_length_s(train: Stimulus) -> float:
@@ -78,32 +73,35 @@ def align(
     return float(starts[near[np.argmax(clarity[near] > 0.4 * clarity[best])]] / rate_hz)
 
 
+def epoch_of(cut: Cut, train: Stimulus, ecg_channel: int | None) -> Epoch:
+    pulses_s = cathodic_s = cut.start_s + pulse_times_s(train)
+    if isinstance(train, Train):
+        if not train.channels:  # a sham is measured where the pulses would have been
+            cathodic_s = cut.start_s + np.arange(train.pulse_count) * 1e3 / train.frequency_millihz
+        if train.alternating:
+            cathodic_s = cathodic_s[0::2] if train.cathodic_first else cathodic_s[1::2]
+    samples_uv = cut.samples_uv.view()
+    samples_uv.flags.writeable = False  # the next measure reads them too
+    return Epoch(
+        *cut._replace(samples_uv=samples_uv),
+        end_s=cut.start_s + train.duration_us / 1e6,
+        pulses_s=pulses_s,
+        cathodic_s=cathodic_s,
+        pulse_s=pulse_length_s(train),
+        current_ua=sum(channel.peak_na for channel in train.channels) / 1000,
+        ecg_channel=ecg_channel,
+    )
+
+
 def measure(study: Study, cut: Cut, train: Stimulus) -> tuple[dict[str, float], list[str]]:
     """The measures that the recording gives, and the reason for each that it does not."""
-    values, failures = {}, []
-    for name, spec in study.measures().items():
-        if spec.recorded:
-            row: Any = cut.samples_uv[(spec.channel or study.recording.ecg_channel or 1) - 1]
-            try:
-                values[name] = float(_one(spec, Trace(row, cut.rate_hz, cut.full_scale_uv), cut, train))
-            except ValueError as error:
-                failures.append(f"{name}: {error}")
+    values, failures, epoch = {}, [], epoch_of(cut, train, study.recording.ecg_channel)
+    for name, spec in study.recorded().items():
+        try:
+            values[name] = finite(spec.measure(epoch), "its result")
+        except Exception as error:  # a fault in a lab's own kind must not end the daemon in mid-session
+            failures.append(f"{name}: {error if isinstance(error, ValueError) else repr(error)}")
     return values, failures
-
-
-def _one(spec: Measure, trace: Trace, cut: Cut, train: Stimulus) -> float:
-    pulses_s, pulse_s = cut.start_s + pulse_times_s(train), pulse_length_s(train)
-    if spec.evoked is None or isinstance(train, Sine):
-        known_s, end_s = pulses_s if cut.aligned else pulses_s[:0], cut.start_s + train.duration_us / 1e6
-        return heart.change(trace, known_s, pulse_s, cut.start_s, end_s, spec.heart_rate).change_bpm
-    if not cut.aligned:
-        raise Unusable("not aligned: no stimulus artefact shows when the train began, or a gap is near it")
-    if not train.channels:  # a sham is measured where the pulses would have been
-        pulses_s = cut.start_s + np.arange(train.pulse_count) * 1e3 / train.frequency_millihz
-    cathodic_s = cathodic(train, pulses_s)
-    size = (evoked.ecap if spec.kind == "ecap" else evoked.emg)(trace, cathodic_s, pulse_s, spec.evoked)
-    current_ua = sum(channel.peak_na for channel in train.channels) / 1000
-    return size.peak_to_peak / ((current_ua or math.inf) if spec.per_current else 1)
 
 
 def load(path: Path) -> tuple[Cut, Stimulus]:

@@ -36,8 +36,9 @@ class PastLimits:
     def note(self, study: Study, trial: Trial, values: Mapping[str, float]) -> None:
         """Take in what was answered, measured or amended."""
         block = trial.block
-        # A target has a limit of its own. An evoked potential that passes it is only too large.
-        names = [*study.side_effects] if study.response.evoked else [*study.side_effects, "response"]
+        names = [*study.side_effects]
+        if study.response.overshoot_harms:  # a target has a limit of its own
+            names.append("response")
         for place, name in enumerate(names):
             if name in values and block.train.channels:
                 answer = PastLimit(f"{block.id}-{place}", name, values[name], block.id, block.train)

@@ -10,13 +10,10 @@ from stimloop.daemon.optimizer.messages import Kind, Question
 from stimloop.daemon.session import events
 from stimloop.daemon.session.side_effects import PastLimits
 from stimloop.daemon.session.trial import OPENING, REQUESTED, Block, Stage, Trial
-from stimloop.daemon.study.constraints.base import Constraints
-from stimloop.daemon.study.constraints.pulse import PulseConstraints
-from stimloop.daemon.study.constraints.sine import SineConstraints
-from stimloop.daemon.study.habituation import opening
+from stimloop.daemon.study.constraints import constraints_of
+from stimloop.daemon.study.habituation import Origin, opening
 from stimloop.daemon.study.quantize import fitted
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
 from stimloop.models import validation
@@ -31,11 +28,6 @@ from stimloop.safety.views import Allowance, Standing
 from stimloop.service import settings
 from stimloop.service.errors import Refusal
 from stimloop.service.log import Record
-
-
-def constraints_of(study: Study, device: Capabilities | None) -> Constraints:
-    trains = Trains(fitted(study, device)[0], device)
-    return (SineConstraints if trains.sine else PulseConstraints)(trains)
 
 
 class Session:
@@ -195,7 +187,7 @@ class Session:
         usable = self.constraints.without(self.allowance.unusable)
         return self.standing_envelope() & climb & usable & Envelope(avoided=tuple(sorted(self._interrupted)))
 
-    def opening_anew(self) -> list[tuple[events.Origin, Params]]:
+    def opening_anew(self) -> list[tuple[Origin, Params]]:
         """The opening blocks that no restriction or ceiling rules out."""
         return [each for each in opening(self.study, self.trains) if self._may_open_with(each[1])]
 
@@ -307,7 +299,7 @@ class Session:
             )
             for each in event.blocks
         ]
-        asks = not opens and len(blocks) == 1 + self.study.response.paired
+        asks = not opens and len(blocks) == self.study.response.stimuli
         return Trial(event.trial, event.origin, blocks, self.revision, asks)
 
     def _may_open_with(self, values: Params) -> bool:

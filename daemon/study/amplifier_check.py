@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
+from stimloop.daemon.study.stimulus.pulse import PulseTrains
 from stimloop.firmware_bridge.device import Amplifier, Lead
-from stimloop.models.measures import Evoked
+from stimloop.models.measures.recorded import EvokedSize
+from stimloop.models.signals.windows import Evoked
 from stimloop.service.errors import Refusal
 
 # A later wave is a slower one, so the passband that it needs follows from its window.
@@ -20,19 +22,21 @@ def require_faithful(study: Study, amplifier: Amplifier) -> None:
 
 
 def _problems(study: Study, amplifier: Amplifier) -> Iterator[str]:
-    trains, leads = Trains(study), dict(enumerate(amplifier.leads, 1))
-    driven = set(trains.driven)
+    driven, leads = set(trains_of(study).driven), dict(enumerate(amplifier.leads, 1))
+    ecg_channel = study.recording.ecg_channel
     # Beats are found through any passband and notch, so only the ECG's lead is checked.
-    if ecg := leads.get(study.recording.ecg_channel or 0):
+    if ecg := leads.get(ecg_channel or 0):
         yield from _of_reference("the ECG", ecg, driven)
         if driven.intersection(ecg.settled_by):
             yield f"the ECG's electrode {ecg.electrode} is put into amplifier settle by each pulse"
-    for name, spec in study.measures().items():
-        if spec.evoked and (lead := leads.get(spec.channel or 0)):
-            yield from _of_reference(f"[{name}]", lead, driven)
-            yield from _of_filters(name, spec.evoked, amplifier)
-            if driven.intersection(lead.settled_by):
-                yield from _of_settle(name, spec.evoked, amplifier, trains)
+    for name, spec in study.recorded().items():
+        for lead in filter(None, map(leads.get, spec.channels(ecg_channel))):
+            if lead is not ecg:
+                yield from _of_reference(f"[{name}]", lead, driven)
+            if isinstance(spec, EvokedSize):
+                yield from _of_filters(name, spec.rule, amplifier)
+                if driven.intersection(lead.settled_by):
+                    yield from _of_settle(name, spec.rule, amplifier, PulseTrains(study))
 
 
 def _of_reference(what: str, lead: Lead, driven: set[int]) -> Iterator[str]:
@@ -57,10 +61,9 @@ def _of_filters(name: str, evoked: Evoked, amplifier: Amplifier) -> Iterator[str
         yield f"[{name}] needs the {amplifier.notch_hz} Hz notch off, since it shrinks so late a wave"
 
 
-def _of_settle(name: str, evoked: Evoked, amplifier: Amplifier, trains: Trains) -> Iterator[str]:
-    last_delay_us = max(trains.delay_us(place) for place in range(len(trains.electrodes) or 1))
+def _of_settle(name: str, evoked: Evoked, amplifier: Amplifier, trains: PulseTrains) -> Iterator[str]:
     pulse_us = 2 * trains.span("pulse_width_us")[1] + trains.stimulus.gap_us
-    settled_ms = (last_delay_us + pulse_us + amplifier.settle_us) / 1000
+    settled_ms = (trains.last_delay_us + pulse_us + amplifier.settle_us) / 1000
     if (start_ms := evoked.span_ms[0]) < settled_ms:
         yield (
             f"[{name}] has a window from {start_ms:g} ms, and its amplifier settles until {settled_ms:g} ms: "

@@ -1,14 +1,17 @@
 """The blocks that open a session: habituation to rising currents, then a demonstration."""
 
+from typing import Literal
+
 import numpy as np
 
-from stimloop.daemon.session.events import Origin
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus.base import Trains
 from stimloop.models.problem import Envelope
 from stimloop.models.space.axes import Params
 from stimloop.models.space.region import Region
 from stimloop.service.errors import Refusal
+
+Origin = Literal["habituation", "demonstration"]
 
 
 def opening(study: Study, trains: Trains) -> list[tuple[Origin, Params]]:
@@ -17,11 +20,8 @@ def opening(study: Study, trains: Trains) -> list[tuple[Origin, Params]]:
         blocks += [("habituation", rule.at | {"current_ua": each}) for each in rule.current_ua]
     if study.demonstration:
         blocks.append(("demonstration", dict(study.demonstration.at)))
-    if blocks and (
-        study.side_effects
-        or study.response.recorded
-        or (study.response.target is not None and study.response.kind != "detection")
-    ):
+    dosed = study.response.target is not None and not study.response.words
+    if blocks and (study.side_effects or study.response.recorded or dosed):
         raise Refusal(
             f"[{blocks[0][0]}] would give currents that no model of side effects has cleared; "
             "remove it, since this study climbs by itself"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stimloop.daemon.study.amplifier_check import require_faithful
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus.pulse import PulseTrains
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import NothingAllowed
@@ -21,7 +21,7 @@ def require_suited(study: Study, limits: Limits, device: Capabilities) -> None:
     """For the start or resumption of a session. Reading a journal never comes here."""
     played = fitted(study, device)[0]
     if not device.cuts_trains and played.stimulus.waveform != "sine":
-        longest_ms = min(_longest_train_ms(Trains(played, device), device), float(limits.max_train_ms))
+        longest_ms = min(_longest_train_ms(PulseTrains(played, device), device), float(limits.max_train_ms))
         if longest_ms > device.max_duration_us / 1000:
             raise Refusal(
                 f"this device cannot cut a train, so a stop lets it end. The study's trains last up to "
@@ -33,8 +33,8 @@ def require_suited(study: Study, limits: Limits, device: Capabilities) -> None:
         require_faithful(played, device.amplifier)
 
 
-def _longest_train_ms(trains: Trains, device: Capabilities) -> float:
-    if "pulse_count" not in (*trains.fixed, *trains.space.axes):
+def _longest_train_ms(trains: PulseTrains, device: Capabilities) -> float:
+    if not trains.counted:
         return trains.span("train_duration_ms")[1]
     slowest_millihz = max(1, round(trains.span("frequency_hz")[0] * 1000))
     return device.time_us(round(trains.span("pulse_count")[1]) * device.period_ticks(slowest_millihz)) / 1000

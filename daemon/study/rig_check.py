@@ -6,12 +6,12 @@ from operator import add
 import numpy as np
 from msgspec import Struct
 
-from stimloop.daemon.recording.monitor import require_guardable
-from stimloop.daemon.session.state import constraints_of
+from stimloop.daemon.study.constraints import constraints_of
 from stimloop.daemon.study.habituation import opening
 from stimloop.daemon.study.quantize import fitted, require_suited
+from stimloop.daemon.study.recording_check import require_guardable
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus.base import Trains
 from stimloop.daemon.study.units import require_like_rig
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.stimulus import Stimulus
@@ -116,7 +116,7 @@ def _notes(study: Study, limits: Limits, first: Strength, sample: list[Stimulus]
         yield f"that rest is longer than between_blocks_s = {study.pacing.between_blocks_s:g}, and prevails"
     if isinstance(limits, Montage):
         yield f"currents are peak values: the strongest is {strongest[3] / 5e5:g} mA peak-to-peak"
-        blocks = (1 + study.response.paired) * study.stopping.max_trials
+        blocks = study.response.stimuli * study.stopping.max_trials
         run_s = blocks * max(train.duration_us for train in sample) / 1e6
         yield f"a run's trials take up to {run_s:g} s of max_on_per_day_s = {limits.max_on_per_day_s}"
     for window in limits.dose:

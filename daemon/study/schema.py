@@ -4,12 +4,17 @@ from os import PathLike
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import force_setattr
 
-from stimloop.models.problem import MAX_TRIALS, Electrode, Envelope, Measure, Problem
+from stimloop.daemon.study.measure_kinds import measure_of
+from stimloop.models.measures.base import Measure
+from stimloop.models.measures.recorded import Channel, Recorded
+from stimloop.models.problem import MAX_TRIALS, Electrode, Envelope, Problem
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
 from stimloop.models.spec import Number, Positive, Spec
 from stimloop.service import settings
+from stimloop.service.errors import Refusal
 
 OF_PULSES = ("electrode", "current_ua", "pulse_width_us", "frequency_hz", "pulse_count", "train_duration_ms")
 OF_SINES = ("current_ua", "frequency_hz", "phase_deg", "train_duration_ms")
@@ -63,7 +68,7 @@ class Pacing(Spec, frozen=True):
 
 
 class Recording(Spec, frozen=True):
-    ecg_channel: Annotated[int, Meta(ge=1, le=255)] | None = None
+    ecg_channel: Channel | None = None
     lsl_stream: Annotated[str, Meta(pattern=r"^[^'\"]*$")] = ""  # its name; else the device records
     lsl_unit_uv: Positive | None = None  # for channels that declare no unit
     return_within_bpm: Positive = 3.0
@@ -88,24 +93,41 @@ class Study(Problem, frozen=True):
     def measures(self) -> dict[str, Measure]:
         return {"response": self.response, **self.side_effects}
 
+    def asked(self) -> dict[str, Measure]:
+        """The measures that a person or a script must give."""
+        return {name: each for name, each in self.measures().items() if not each.recorded}
+
+    def recorded(self) -> dict[str, Recorded]:
+        return {name: each for name, each in self.measures().items() if isinstance(each, Recorded)}
+
     @property
     def records(self) -> bool:
-        return bool(self.recording.ecg_channel) or any(each.recorded for each in self.measures().values())
+        return bool(self.recording.ecg_channel or self.recorded())
 
     @property
     def channels(self) -> set[int]:
-        """Those of the recording that it reads."""
+        """Those of the recording that it reads. Refuses a measure that does not say."""
         ecg_channel = self.recording.ecg_channel
-        measured = {each.channel or ecg_channel or 1 for each in self.measures().values() if each.recorded}
-        return measured | {ecg_channel} if ecg_channel else measured
+        channels = {ecg_channel} if ecg_channel else set()
+        for name, measure in self.recorded().items():
+            try:
+                channels.update(measure.channels(ecg_channel))
+            except ValueError as error:
+                raise Refusal(f"[{name}] {error}") from None
+        if min(channels, default=1) < 1:
+            raise Refusal(f"channels are counted from 1, and a measure reads channel {min(channels)}")
+        return channels
 
     def __post_init__(self) -> None:
+        force_setattr(self, "response", measure_of(self.response, "response"))
+        sides = {name: measure_of(each, f"side_effects.{name}") for name, each in self.side_effects.items()}
+        force_setattr(self, "side_effects", sides)
         Region(Space(self), Envelope())  # refuses a space with nothing in it
         if taken := {"response", *self.parameters} & {*self.side_effects, *self.covariates} or (
             self.side_effects.keys() & self.covariates.keys()
         ):
             raise ValueError(f"the name {min(taken)} is used twice; rename one")
-        if self.validation and self.response.kind in ("preference", "detection"):
+        if self.validation and self.response.words:
             raise ValueError(f"[validation] repeats a number, and a {self.response.kind} is none; remove it")
         for name in SEARCHABLE:
             if name in self.parameters and getattr(self.stimulus, name) is not None:

@@ -25,7 +25,7 @@ def strongest_ua(study: Study) -> float:
 def doubt(study: Study) -> str:
     """With no rig there is no telling, since a microelectrode may be used at a few µA."""
     top_ua = strongest_ua(study)
-    return f"Note: the strongest current is only {top_ua:g} µA. {ADVICE}." * (0 < top_ua <= FAINT_UA)
+    return f"Note: the strongest current is only {top_ua:g} µA. {ADVICE}." if 0 < top_ua <= FAINT_UA else ""
 
 
 def require_like_rig(study: Study, limits: Limits) -> None:

@@ -50,21 +50,22 @@ def given(session: Session) -> Iterator[tuple[Trial, int, Block]]:
 
 def table(session: Session) -> tuple[list[str], list[list[Cell]]]:
     """`response` is None for a trial that has no score, a voided one included. A pair's is on both rows."""
-    study, paired = session.study, session.study.response.paired
-    opens = (study.habituation or study.demonstration) and "current_ua" not in study.parameters
-    names = [*session.space.names, *["current_ua"] * bool(opens), *study.side_effects, *study.covariates]
-    montage = [session.resumed.map] if session.resumed and session.trains.sine else []
+    study, names = session.study, [*session.space.names]
+    if (study.habituation or study.demonstration) and "current_ua" not in study.parameters:
+        names.append("current_ua")
+    names += [*study.side_effects, *study.covariates]
+    montage = session.resumed.map if session.resumed and session.trains.on_montage else None
+    wanted = {"block": study.response.paired, "montage": bool(montage)}
+    before = [name for name in BEFORE if wanted.get(name, True)]
     rows: list[list[Cell]] = []
     for trial, place, block in given(session):
         values = _values(session, block.params) | trial.side_effects | trial.covariates
-        which = trial.number, *[place] * paired, _utc(block.sent_wall_s), trial.origin
-        result = _result(session, trial) | {"outcome": str(block.outcome or "unknown")}
-        rows.append(
-            [*which, session.started.subject, *montage, *map(values.get, names), *map(result.get, AFTER)]
-        )
+        which = trial.number, place, _utc(block.sent_wall_s), trial.origin, session.started.subject, montage
+        about: dict[str, Cell] = dict(zip(BEFORE, which, strict=True))
+        about |= _result(session, trial) | {"outcome": str(block.outcome or "unknown")}
+        rows.append([*map(about.get, before), *map(values.get, names), *map(about.get, AFTER)])
     own = [f"{name}_value" if name in BEFORE | AFTER else name for name in names]
-    wanted = {"block": paired, "montage": bool(montage)}
-    return [*(name for name in BEFORE if wanted.get(name, True)), *own, *AFTER], rows
+    return [*before, *own, *AFTER], rows
 
 
 def write_csv(session: Session, file: TextIO) -> None:

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from stimloop.daemon.recording.readings import pulse_length_s
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.hil.subjects.physiology import RATE_HZ
 from stimloop.hil.subjects.surface import Mean, Surface
 from stimloop.models.arrays import Floats
-from stimloop.models.problem import Envelope, Measure
-from stimloop.models.signals import evoked
+from stimloop.models.measures.base import Measure
+from stimloop.models.measures.recorded import EvokedSize, Recorded
+from stimloop.models.problem import Envelope
 from stimloop.models.signals.trace import Trace
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
@@ -54,9 +55,9 @@ class Fitted:
 
     def unstimulated(self, name: str) -> float:
         spec = self.study.measures()[name]
-        if spec.origin is None and spec.kind == "rating":
+        if spec.baseline is None and spec.whole:
             return spec.low or 0.0
-        return float(_bounded(spec, np.array(spec.origin or 0.0)))
+        return float(_bounded(spec, np.array(spec.baseline or 0.0)))
 
     def gain(self, rng: np.random.Generator) -> float:
         """What one response's distance from the baseline is multiplied by."""
@@ -65,7 +66,7 @@ class Fitted:
     def respond(self, setting: Floats, rng: np.random.Generator, name: str = "response") -> float:
         spec, origin = self.study.measures()[name], self.unstimulated(name)
         value = origin + (self.truth(setting, name) - origin) * self.gain(rng)
-        if spec.kind == "rating" and spec.low is not None and spec.high is not None:
+        if spec.whole and spec.low is not None and spec.high is not None:
             return min(max(round(value), math.ceil(spec.low)), math.floor(spec.high))
         return float(_bounded(spec, np.array(value)))
 
@@ -80,15 +81,16 @@ class Fitted:
 
 
 def _bounded(spec: Measure, values: Floats) -> Floats:
-    return np.clip(values, 0 if spec.evoked and spec.low is None else spec.low, spec.high)
+    return np.clip(values, 0 if isinstance(spec, EvokedSize) and spec.low is None else spec.low, spec.high)
 
 
 def read_off(study: Study, setting: Floats, times_s: Floats, values: Floats) -> float:
     """What the study's measure makes of a noiseless trace."""
-    trains, spec = Trains(study), study.response
+    trains, spec = trains_of(study), study.response
     train = trains.train(trains.space.params(setting))
-    if spec.evoked is None:
-        start_s, end_s = spec.heart_rate.window_s or (0, train.duration_us / 1e6)
+    if not isinstance(spec, EvokedSize):
+        assert isinstance(spec, Recorded)
+        start_s, end_s = spec.window().span_s or (0, train.duration_us / 1e6)
         return float(np.interp(np.linspace(start_s, end_s, 200), times_s, values).mean())
     current_ua = sum(channel.peak_na for channel in train.channels) / 1000
     size_uv = evoked_size_uv(spec, sweep(times_s, values), pulse_length_s(train))
@@ -101,10 +103,8 @@ def sweep(times_s: Floats, values: Floats) -> Floats:
     return np.asarray(np.interp(at_s, times_s, values) * np.exp(-np.maximum(at_s - times_s[-1], 0) / FADE_S))
 
 
-def evoked_size_uv(spec: Measure, sweep_uv: Floats, pulse_s: float) -> float:
-    assert spec.evoked is not None
+def evoked_size_uv(spec: EvokedSize, sweep_uv: Floats, pulse_s: float) -> float:
     if not np.ptp(sweep_uv[math.ceil(pulse_s * RATE_HZ) + 2 :]):
         return 0.0
-    measure = evoked.ecap if spec.kind == "ecap" else evoked.emg
-    trace, rule = Trace(sweep_uv, RATE_HZ, math.inf), replace(spec.evoked, max_noise_uv=1e12)
-    return measure(trace, [0.0], pulse_s, rule).peak_to_peak
+    lenient = replace(spec, evoked=replace(spec.rule, max_noise_uv=1e12))
+    return lenient.size_uv(Trace(sweep_uv, RATE_HZ, math.inf), np.zeros(1), pulse_s)

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.daemon.tables.reading import heading, headings
 from stimloop.hil.subjects.fitted import Fitted, Model, read_off
 from stimloop.hil.subjects.observed import Observed, observe
@@ -15,7 +15,9 @@ from stimloop.hil.subjects.surface import Surface
 from stimloop.models.arrays import Floats
 from stimloop.models.gp.learning import MAX_LEARNED, Learner, general_prior
 from stimloop.models.gp.posterior import Posterior, covariance
-from stimloop.models.problem import WORDS, Envelope, Measure
+from stimloop.models.measures.base import Measure
+from stimloop.models.measures.recorded import EvokedSize, HeartRateChange
+from stimloop.models.problem import Envelope
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
 from stimloop.models.space.sampler import Sampler
@@ -49,7 +51,7 @@ class Fit(Struct, frozen=True):
 
 def fit(path: Path, study: Study, column: str, noise: float, where: Mapping[str, str]) -> tuple[Fitted, Fit]:
     """A side effect comes from the column of its own name."""
-    if study.response.kind in WORDS:
+    if study.response.words:
         raise Refusal(f"a table holds numbers, so it cannot stand in for a {study.response.kind}")
     if not 0 <= noise <= 2:
         raise Refusal(f"--noise {noise:g} is a ratio; give one from 0 to 2, such as 0.2 for 20%")
@@ -66,9 +68,9 @@ def fit(path: Path, study: Study, column: str, noise: float, where: Mapping[str,
         if len(data.times_s):
             _require_span(path, study, data.times_s)
             rest = data.means[:, data.times_s <= max(data.times_s[0], -1e-9)].mean(axis=1, keepdims=True)
-            if spec.kind == "heart_rate" or data.times_s[0] < 0:
+            if isinstance(spec, HeartRateChange) or data.times_s[0] < 0:
                 data = data._replace(means=data.means - rest)
-            if spec.kind == "heart_rate" and rest.mean() > LEAST_RESTING_BPM:
+            if isinstance(spec, HeartRateChange) and rest.mean() > LEAST_RESTING_BPM:
                 resting_bpm = float(rest.mean())
         elif not _within(spec, data.means):
             raise Refusal(f"{path}: {own} goes outside the study's low to high; check the column")
@@ -83,15 +85,15 @@ def _within(spec: Measure, means: Floats) -> bool:
 
 def _require_span(path: Path, study: Study, times_s: Floats) -> None:
     spec = study.response
-    if not spec.recorded:
+    if not isinstance(spec, HeartRateChange | EvokedSize):
         raise Refusal(
             f'{path} has a column of times, and kind = "{spec.kind}" measures no trace; use heart_rate, '
             "ecap or emg, or rename that column if each row is a trial"
         )
-    if spec.evoked:
-        first_s, last_s = (ms / 1000 for ms in spec.evoked.span_ms)
+    if isinstance(spec, EvokedSize):
+        first_s, last_s = (ms / 1000 for ms in spec.rule.span_ms)
     else:
-        trains = Trains(study)
+        trains = trains_of(study)
         counted = "pulse_count" in (*study.parameters, *trains.fixed)
         longest_s = (
             trains.span("pulse_count")[1] / trains.span("frequency_hz")[0]
@@ -110,7 +112,7 @@ def _fit(study: Study, column: str, data: Observed) -> tuple[Surface, Quality]:
     """Every time of a trace shares one kernel, learned on the way in which the traces differ most."""
     space, rng, centre = Space(study), np.random.default_rng(0), data.means.mean(axis=0)
     points, centred = space.features(data.settings), data.means - centre
-    evoked = study.response.evoked if len(data.times_s) else None
+    evoked = study.response.rule if isinstance(study.response, EvokedSize) and len(data.times_s) else None
     # A stimulus artefact would outweigh the wave that is measured.
     low_s, high_s = np.divide(evoked.span_ms, 1000) if evoked else (0, np.inf)
     scored = (low_s <= data.times_s) & (data.times_s <= high_s) if len(data.times_s) else np.ones(1, bool)

@@ -67,7 +67,7 @@ def observe(path: Path, study: Study, column: str, where: Mapping[str, str], *, 
         times_s = cells[:, len(space.names)] * TIMES_S[time[0]]
         return Observed(settings, *_traces(path, which, times_s, cells[:, -1]), len(cells), None, notes)
     means, counts = _means(which, cells[:, -1]), np.bincount(which)
-    usable = (counts > 1) & (means != (origin := study.response.origin or 0))
+    usable = (counts > 1) & (means != (origin := study.response.baseline or 0))
     variances = np.bincount(which, (cells[:, -1] - means[which]) ** 2)[usable] / (counts[usable] - 1)
     scatter = float(np.median(np.sqrt(variances) / np.abs(means[usable] - origin))) if usable.any() else None
     return Observed(settings, np.empty(0), means[:, None], len(cells), scatter, notes)

@@ -12,7 +12,7 @@ from stimloop.hil.subjects.fitted import Fitted, Model, evoked_size_uv, sweep
 from stimloop.hil.subjects.physiology import RATE_HZ, Physiology
 from stimloop.hil.waveform import Waveform
 from stimloop.models.arrays import Floats
-from stimloop.models.problem import Measure
+from stimloop.models.measures.recorded import EvokedSize, HeartRateChange
 from stimloop.models.space.axes import Space
 
 PIG_BPM = 115  # a faster heart has a shorter beat
@@ -23,7 +23,7 @@ class Playback(Physiology):
         study, animal = fitted.study, Animal(seed)
         animal.resting_bpm = fitted.model.resting_bpm or animal.resting_bpm
         ecg = study.recording.ecg_channel
-        channels = max(ecg or 1, *(spec.channel or 1 for spec in study.measures().values()))
+        channels = max(study.channels, default=1)
         super().__init__(animal, channels, ecg, beat_scale=min(1.0, PIG_BPM / animal.resting_bpm))
         self._fitted, self._course = fitted, (np.zeros(1), np.zeros(1))
         fitted.truth(np.array([axis.levels[0] for axis in fitted.space.axis_of]))  # compiles before any train
@@ -34,11 +34,11 @@ class Playback(Physiology):
 
     def _pull_heart(self, edge: On | Off) -> None:
         fitted = self._fitted
-        hearts = [each for each in fitted.study.measures().items() if each[1].kind == "heart_rate"]
+        hearts = [each for each in fitted.study.recorded().items() if isinstance(each[1], HeartRateChange)]
         if isinstance(edge, Off) or not hearts or not edge.waveform.phases:
             return
         (name, spec), setting = hearts[0], setting_of(fitted.space, edge.waveform)
-        until_s = (spec.heart_rate.window_s or (0, edge.duration_us / 1e6))[1]
+        until_s = (spec.window().span_s or (0, edge.duration_us / 1e6))[1]
         level = np.array([0, until_s]), np.full(2, fitted.truth(setting, name))
         times_s, change_bpm = fitted.trace(setting, name) or level
         self._course = edge.at_ns / 1e9 + times_s, change_bpm * fitted.gain(self.animal.rng)
@@ -56,7 +56,7 @@ class Playback(Physiology):
         pulse_s = (max(each.end_us for each in phases) - min(each.start_us for each in phases)) / 1e6
         current_ua = sum({each.electrode: abs(each.current_na) for each in phases}.values()) / 1000
         for name, spec in fitted.study.measures().items():
-            if not (spec.evoked and spec.channel):
+            if not (isinstance(spec, EvokedSize) and spec.channel):
                 continue
             if trace := fitted.trace(setting, name):
                 wave = sweep(*trace)
@@ -73,10 +73,9 @@ class Playback(Physiology):
         return cathodic, artefact
 
 
-def _unit_wave(spec: Measure, pulse_s: float) -> Floats:
+def _unit_wave(spec: EvokedSize, pulse_s: float) -> Floats:
     """A peak and a trough in the measure's window, which it reads as 1 µV."""
-    assert spec.evoked is not None
-    low_s, high_s = (ms / 1000 for ms in spec.evoked.span_ms)
+    low_s, high_s = (ms / 1000 for ms in spec.rule.span_ms)
     times_s = np.arange(0, 3 * high_s, 1 / RATE_HZ)
     x = (times_s - (max(low_s, pulse_s) + high_s) / 2) / ((high_s - low_s) / 8)
     wave = sweep(times_s, -x * np.exp(-(x**2) / 2))

@@ -7,7 +7,7 @@ import numpy as np
 
 from stimloop.daemon.tables.reading import read_columns
 from stimloop.models.arrays import Floats
-from stimloop.models.problem import WORDS, Envelope, Problem
+from stimloop.models.problem import Envelope, Problem
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
 from stimloop.models.space.sampler import Sampler
@@ -18,7 +18,7 @@ MAX_SETTINGS = 10**6
 
 class Table:
     def __init__(self, path: Path, study: Problem, response: str) -> None:
-        if study.response.kind in WORDS:
+        if study.response.words:
             raise Refusal(f"a table holds numbers, so it cannot stand in for a {study.response.kind}")
         space, repeats = Space(study), defaultdict(list)
         for line, (*setting, value) in read_columns(path, [*space.names, response]):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from stimloop.daemon.study.rig_check import fit
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.firmware_bridge.device import DeviceFault
 from stimloop.firmware_bridge.drivers import stimjim
 from stimloop.firmware_bridge.drivers.stimjim.driver import CAPABILITIES, StimJim
@@ -329,7 +329,9 @@ def test_a_period_rounded_up_does_not_stretch_a_train_past_its_duration(
     box, folder, vagus, frequency_hz, pulses
 ):
     (path := folder / "study.toml").write_text(vagus[1].replace('"alternating"', '"biphasic"'))
-    box.play(Trains(Study.load(path), CAPABILITIES).train({"current_ua": 700, "frequency_hz": frequency_hz}))
+    box.play(
+        trains_of(Study.load(path), CAPABILITIES).train({"current_ua": 700, "frequency_hz": frequency_hz})
+    )
     on, off = box.edges
     assert (off.periods, on.duration_us <= 5_000_000) == (pulses, True)
 

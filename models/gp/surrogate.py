@@ -104,7 +104,7 @@ class Surrogate:
         return 0.0
 
     def scale(self, values: Floats) -> Scale:
-        return Scale(values, 1.0 if self.space.problem.response.kind == "rating" else None)
+        return Scale(values, 1.0 if self.space.problem.response.whole else None)
 
     def likeliest(self, posterior: Posterior, values: Floats) -> Scale:
         """The scale on which this GP best explains the values."""

@@ -97,7 +97,7 @@ class Flexible(Informed):
 
     def _scales(self, values: Floats) -> list[Scale]:
         plain = self.scale(values)
-        if self.space.problem.response.kind == "rating" or not np.ptp(values):
+        if self.space.problem.response.whole or not np.ptp(values):
             return [plain]
         return [plain, Warped(plain, values)]
 

@@ -21,7 +21,7 @@ class Titration(Default):
         if response.target is None:
             # Only this model hears of a warm start. The models of harm, and so the climb, do not.
             return Informed(self.space, general_prior(self.space))
-        return DoseResponse(self.space, response.origin, target=response.target)
+        return DoseResponse(self.space, response.baseline, target=response.target)
 
     def design(self, region: Region, tried: Floats, rng: np.random.Generator) -> Floats | None:
         if len(tried):

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.special import i0
 
 from stimloop.models.arrays import Floats, Ints
-from stimloop.models.measures import Evoked
 from stimloop.models.signals.trace import Trace, Unusable, at_rail
+from stimloop.models.signals.windows import Evoked
 
 SETTLE_MS = 0.05  # after the pulse
 KAISER_BETA = 6.0

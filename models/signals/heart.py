@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stimloop.models.arrays import Bools, Floats, Ints
-from stimloop.models.measures import HeartRate
 from stimloop.models.signals import artefacts, qrs
 from stimloop.models.signals.trace import Trace, Unusable, at_rail, longest_run
+from stimloop.models.signals.windows import HeartRate
 
 WORK_HZ = 2000
 MAX_GAP_S = 0.004  # too short to hide a mouse's QRS

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from stimloop.models.arrays import Bools, Floats
-from stimloop.models.problem import MAX_COORDINATES, Limit, Parameter, Problem, finite
+from stimloop.models.measures.base import finite
+from stimloop.models.problem import MAX_COORDINATES, Limit, Parameter, Problem
 
 Params = dict[str, Any]  # a number, or a list with one for each electrode
 

@@ -21,7 +21,7 @@ from stimloop.analysis.surfaces import MAX_MODELLED, modelled, planner_of, surfa
 from stimloop.models import validation
 from stimloop.models.history import Best, History
 from stimloop.models.planner import Planner, one_thread
-from stimloop.models.problem import WORDS, Envelope
+from stimloop.models.problem import Envelope
 from stimloop.models.space.region import NothingAllowed, Region
 from stimloop.models.statistics import prediction, searches
 from stimloop.service.errors import Refusal, install_hint
@@ -48,7 +48,7 @@ def _analysed(run: Run, options: Options) -> RunAnalysis:
     problem, history, planner, axis = run.space.problem, modelled(run), planner_of(run), array_axis(run)
     notes = _notes(run, history)
     best = _best(run, planner, history, notes)
-    numeric = history is not None and problem.response.kind not in WORDS
+    numeric = history is not None and not problem.response.words
     return RunAnalysis(
         name=run.name,
         subject=run.subject,
@@ -109,7 +109,7 @@ def _best(run: Run, planner: Planner, history: History | None, notes: list[str])
     if session:
         notes.append("the journal's recommendation was out of date, so this one is worked out anew")
         return session.validated() or best
-    if not (best and run.validation) or run.space.problem.response.kind in WORDS:
+    if not (best and run.validation) or run.space.problem.response.words:
         return best
     repeats = defaultdict(list)
     for trial in run.validation:

@@ -8,7 +8,6 @@ from stimloop.analysis.options import Options
 from stimloop.analysis.results import Comparison, Fitted, Histogram, Responses
 from stimloop.analysis.run import Run
 from stimloop.models.arrays import Floats, Ints
-from stimloop.models.problem import WORDS
 from stimloop.models.search import default
 from stimloop.models.search.array.search import SURVEY_TRIALS, suits
 from stimloop.models.search.published import bophos
@@ -26,7 +25,7 @@ def histogram(values: Floats, bins: Floats | int = BINS) -> Histogram:
 
 def responses(run: Run) -> Responses | None:
     values, scale = run.history.responses, _scale(run)
-    if not len(values) or run.space.problem.response.kind in WORDS:
+    if not len(values) or run.space.problem.response.words:
         return None
     running = [float(values[max(0, end - RECENT) : end].mean()) for end in range(1, len(values) + 1)]
     bins = np.arange(scale.start - 0.5, scale.stop) if scale else BINS
@@ -85,7 +84,7 @@ def _scale(run: Run) -> range:
     """Empty unless the response is a rating, of few enough steps to be counted."""
     response = run.space.problem.response
     scale = range(int(np.ceil(response.low or 0)), int(np.floor(response.high or 0)) + 1)
-    return scale if response.kind == "rating" and 1 < len(scale) <= MAX_RATINGS else range(0)
+    return scale if response.whole and 1 < len(scale) <= MAX_RATINGS else range(0)
 
 
 def _design(run: Run) -> int:

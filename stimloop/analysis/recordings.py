@@ -1,17 +1,15 @@
 """The vagus study's physiology: eCAPs by current, and what the heart did."""
 
-from typing import Any
-
 import numpy as np
 from scipy.stats import linregress, spearmanr
 
 from stimloop.analysis.results import Relation, Stack, Sweep
 from stimloop.analysis.run import Run
-from stimloop.daemon.recording.readings import cathodic, load, pulse_length_s, pulse_times_s
+from stimloop.daemon.recording.readings import epoch_of, load
 from stimloop.daemon.session.journal import recording_path
 from stimloop.firmware_bridge.stimulus import Train
+from stimloop.models.measures.recorded import Ecap
 from stimloop.models.signals.evoked import waveform
-from stimloop.models.signals.trace import Trace
 
 MAX_SWEEPS = 60  # in a stack; more could not be told apart
 
@@ -27,18 +25,14 @@ def stacks(run: Run, notes: list[str]) -> list[Stack]:
     ]
     places = np.linspace(0, len(trains) - 1, min(len(trains), MAX_SWEEPS)).round().astype(int)
     for name, spec in study.measures().items():
-        if spec.kind != "ecap" or not spec.evoked:
+        if not isinstance(spec, Ecap):
             continue
         sweeps, unread = [], []
         for current_ua, number, train in (sorted(trains)[place] for place in places):
             try:
-                cut, _ = load(recording_path(run.journal.path, number))
-                row: Any = cut.samples_uv[(spec.channel or study.recording.ecg_channel or 1) - 1]
-                trace, pulses_s = (
-                    Trace(row, cut.rate_hz, None),
-                    cathodic(train, cut.start_s + pulse_times_s(train)),
-                )
-                times_ms, values_uv = waveform(trace, pulses_s, pulse_length_s(train), spec.evoked)
+                epoch = epoch_of(*load(recording_path(run.journal.path, number)), None)
+                trace = epoch.trace(*spec.channels(None))
+                times_ms, values_uv = waveform(trace, epoch.cathodic_s, epoch.pulse_s, spec.rule)
             except ValueError:
                 unread.append(str(number))
             else:
@@ -47,7 +41,8 @@ def stacks(run: Run, notes: list[str]) -> list[Stack]:
                 )
         if unread:
             notes.append(f"the recordings of trials {', '.join(unread)} are missing or damaged")
-        found += [Stack(name, spec.evoked.span_ms, sweeps)] * bool(sweeps)
+        if sweeps:
+            found.append(Stack(name, spec.rule.span_ms, sweeps))
     return found
 
 

@@ -14,6 +14,7 @@ from stimloop.daemon.session.journal import Journals, fold, heed_late_harm
 from stimloop.daemon.session.state import Session
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History, Observation
+from stimloop.models.measures.recorded import EvokedSize
 from stimloop.models.space.axes import Space
 from stimloop.safety.limits import Limits
 from stimloop.service import places
@@ -112,7 +113,7 @@ def measures_of(space: Space, history: History, currents_ua: Floats | None) -> d
     problem, found = space.problem, {} if currents_ua is None else {"current_ua": currents_ua}
     specs = problem.response, *problem.side_effects.values()
     for spec, values in zip(specs, [history.responses, *history.side_effects.T], strict=True):
-        factor = currents_ua if spec.per_current else 1.0
+        factor = currents_ua if isinstance(spec, EvokedSize) and spec.per_current else 1.0
         if spec.kind in ("heart_rate", "ecap") and factor is not None:
             found.setdefault(spec.kind, values * factor)
     return found

@@ -9,7 +9,6 @@ from stimloop.analysis.run import Run
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History
 from stimloop.models.planner import Planner
-from stimloop.models.problem import WORDS
 from stimloop.models.search.array.search import ArraySearch
 from stimloop.models.space.axes import Axis, Params, Space
 from stimloop.models.statistics.prediction import averaged, band
@@ -34,7 +33,7 @@ def planner_of(run: Run) -> Planner:
 def modelled(run: Run) -> History | None:
     """The trials as a model takes them; None if there are none, or too many."""
     history = run.history
-    if not run.session and len(run.trials) > MANY and run.space.problem.response.kind not in WORDS:
+    if not run.session and len(run.trials) > MANY and not run.space.problem.response.words:
         history = averaged(history)
     return history if 0 < len(history.responses) <= MAX_MODELLED else None
 

@@ -12,10 +12,11 @@ import numpy as np
 from stimloop.analysis.options import named
 from stimloop.analysis.run import MAX_RUNS, Run, measures_of
 from stimloop.daemon.session.trial import OPENING
+from stimloop.daemon.study.measure_kinds import BUILT_IN, measure_of
 from stimloop.daemon.study.schema import SEARCHABLE, Study
 from stimloop.daemon.tables.reading import heading, headings, read_cells, read_columns
 from stimloop.models.history import USUAL_TRIAL_S, History, Observation
-from stimloop.models.problem import WORDS, Problem
+from stimloop.models.problem import Problem
 from stimloop.models.space.axes import Space
 from stimloop.service import settings
 from stimloop.service.errors import Refusal
@@ -23,6 +24,7 @@ from stimloop.service.errors import Refusal
 MAX_ROWS = 100_000
 FEW_LEVELS = 12  # a column with no more is a list of values, not a range
 LABELS = ("subject", "montage", "session", "origin", "block", "time_utc")
+WORDS = {name: kind.words for name, kind in BUILT_IN.items() if kind.words}
 MEASURES = ("current_ua", "heart_rate", "ecap")
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 CODES = {"1": 1.0, "true": 1.0, "0": 0.0, "false": 0.0, "1.0": 1.0, "0.0": 0.0, "0.5": 0.5, "0,5": 0.5}
@@ -163,7 +165,9 @@ def _rows(
 
 
 def _choice(cell: str, kind: str, at: str) -> float | None:
-    codes = WORDS[kind] | {code: value for code, value in CODES.items() if value in WORDS[kind].values()}
+    codes = dict(WORDS[kind]) | {
+        code: value for code, value in CODES.items() if value in WORDS[kind].values()
+    }
     if cell and cell.lower() not in codes:
         raise Refusal(f"{at}: the response must be {', '.join(WORDS[kind])}, 1 or 0; not {cell[:40]!r}")
     return codes.get(cell.lower())
@@ -225,7 +229,7 @@ def _problem(rows: list[Row], names: list[str], kind: str, args: Namespace) -> P
     goal = "minimize" if args.minimize else "maximize" if args.target is None else "target"
     low, high = args.scale or (None, None)
     response = {"kind": kind, "low": low, "high": high, "goal": goal, "target": args.target}
-    return settings.convert({"parameters": parameters, "response": response}, Problem)
+    return settings.convert({"parameters": parameters, "response": measure_of(response, "response")}, Problem)
 
 
 def _run(

@@ -72,7 +72,7 @@ def _polarity(train: Stimulus) -> bool | None:
 
 def _timing_of(path: str) -> Callable[[Capabilities], Stimulus]:
     """The study's weakest setting, at its highest frequency."""
-    from stimloop.daemon.session.state import constraints_of
+    from stimloop.daemon.study.constraints import constraints_of
     from stimloop.daemon.study.schema import Study
 
     study = Study.load(path)

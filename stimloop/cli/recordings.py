@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from stimloop.cli.text import report
-from stimloop.daemon.recording.files import MICROVOLTS, Channel, read
+from stimloop.daemon.tables.recording_files import MICROVOLTS, Channel, read
 from stimloop.models.arrays import Floats
-from stimloop.models.measures import Evoked, HeartRate
 from stimloop.models.signals import evoked, heart
 from stimloop.models.signals.trace import Unusable
+from stimloop.models.signals.windows import Evoked, HeartRate
 from stimloop.service.errors import Refusal
 
 MIN_RATE_HZ, MAX_RATE_HZ = 250, 100_000

@@ -145,9 +145,8 @@ def session_lines(status: dict[str, Any]) -> list[str]:
         lines += [f"Note: {note}." for note in best["notes"]]
     elif best:
         title = "Recommended" if status["state"] == "finished" else "Best so far"
-        scales = {"preference": "strength on the model's scale", "detection": "chance of a yes"}
-        what = scales.get(status["kind"], "response")
-        lines.append(f"{title}, with an expected {what} of {best['mean']:.3g} (sd {best['sd']:.2g}):")
+        expected = f"{status['quantity']} of {best['mean']:.3g} (sd {best['sd']:.2g})"
+        lines.append(f"{title}, with an expected {expected}:")
         lines += _setting_lines(best["params"], status["electrodes"])
         lines += [*_thrift_lines(best, status["electrodes"]), *_curve_lines(best)]
         lines += [f"Note: {note}." for note in best["notes"]]

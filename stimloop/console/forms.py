@@ -7,10 +7,7 @@ from typing import Any
 from stimloop.cli.text import number
 
 MAX_TYPED = 200
-CHOICES: dict[str, dict[str, Any]] = {
-    "preference": {"1": "first", "2": "second", "t": "tie", "r": "repeat"},
-    "detection": {"y": "yes", "n": "no", "r": "repeat"},
-}
+KEYS = {"first": "1", "second": "2"}  # any other word is given by its initial
 
 
 @dataclass(frozen=True)
@@ -67,14 +64,15 @@ def answer_fields(asks: dict[str, dict[str, Any]], *, may_repeat: bool = True) -
     """`asks` is that of the daemon's status."""
     fields = []
     for name, spec in asks.items():
-        low, high, keys = spec["low"], spec["high"], dict(CHOICES.get(spec["kind"], {}))
+        low, high, keys = spec["low"], spec["high"], dict[str, Any]()
         label = spec["kind"] if name == "response" else name
         ends = (("from", low), ("up to", high))
         span = "".join(f" {word} {end:g}" for word, end in ends if end is not None)
-        if keys:
-            keys = {key: word for key, word in keys.items() if may_repeat or word != "repeat"}
+        if spec["words"]:
+            words = [*spec["words"], "repeat"] if may_repeat else spec["words"]
+            keys = {KEYS.get(word, word[0]): word for word in words}
             hint = "Press " + ",  ".join(f"{key} for {word}" for key, word in keys.items())
-        elif spec["kind"] == "rating" and low >= 0 and high <= 9 and len(asks) == 1:
+        elif spec["whole"] and low >= 0 and high <= 9 and len(asks) == 1:
             keys = {str(each): each for each in range(10) if low <= each <= high}
             hint = f"Press the {label}, {low:g} to {high:g}"
         else:

@@ -22,7 +22,6 @@ from stimloop.daemon.recording import readings
 from stimloop.daemon.session.journal import recording_path
 from stimloop.daemon.session.state import Session
 from stimloop.models.history import Best
-from stimloop.models.problem import WORDS
 from stimloop.pages import html, surface_plots, trace_plots, trial_plots
 from stimloop.pages.follow import Follower
 from stimloop.pages.html import Card, Text
@@ -151,8 +150,8 @@ def _trials_key(session: Session) -> Hashable:
 def _model(run: Run, best: Best | None) -> Iterator[Card]:
     spec = run.space.problem.response
     if shown := surface(run, through=best.params if best else None):
-        values = [] if spec.kind in WORDS else run.history.responses.tolist()
-        yield surface_plots.surface(shown, best, trial_plots.quantity(spec), values)
+        values = [] if spec.words else run.history.responses.tolist()
+        yield surface_plots.surface(shown, best, spec.quantity, values)
 
 
 def _record(run: Run, _: Best | None) -> Iterator[Card]:

@@ -37,7 +37,7 @@ def page(analysis: Analysis, runs: Sequence[Run]) -> str:
 
 def _run(run: RunAnalysis, source: Run, *, in_full: bool) -> Iterator[Card]:
     spec = source.space.problem.response
-    quantity = trial_plots.quantity(spec)
+    quantity = spec.quantity
     values = run.responses.values if run.responses else []
     yield _about(run)
     yield _recommendation(run.best, run.electrodes, quantity)
@@ -87,11 +87,11 @@ def _about(run: RunAnalysis) -> Text:
         facts |= {
             "stimuli given": record.stimuli,
             "started": record.started_utc,
-            "state": record.state + f"; {record.reason}" * bool(record.reason),
+            "state": "; ".join(filter(None, [record.state, record.reason])),
             "device": "emulated" if record.emulated else record.device,
             "run by": f"stimloop {record.release}, seed {record.seed}",
         }
-    caption = "A table holds no dose, refusals, corrections, adverse events or rig." * (not record)
+    caption = "" if record else "A table holds no dose, refusals, corrections, adverse events or rig."
     rows = [fact for fact in facts.items() if fact[1] is not None]
     return Text("Session" if record else "Table", rows=rows, warnings=run.notes, caption=caption)
 

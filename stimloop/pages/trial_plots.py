@@ -6,25 +6,13 @@ from scipy.spatial import KDTree
 
 from stimloop.analysis.results import ArrayMap, ArrayUse, Responses, Score
 from stimloop.analysis.run import Run
-from stimloop.models.problem import WORDS, Response
+from stimloop.models.measures.base import Measure
 from stimloop.pages.canvas import BLUE, GREY, MANY, RED, Plot, label, plain, scored, sheet
 
-QUANTITIES = {
-    "heart_rate": "heart-rate change (bpm)",
-    "ecap": "eCAP (µV)",
-    "emg": "EMG (µV)",
-    "preference": "strength",
-    "detection": "chance of a yes",
-}
 MOST_NAMED = 128  # electrodes
 
 
-def quantity(response: Response) -> str:
-    name = QUANTITIES.get(response.kind, response.kind)
-    return name.replace("µV", "µV/µA") if response.per_current else name
-
-
-def responses(shown: Responses, spec: Response) -> Plot:
+def responses(shown: Responses, spec: Measure) -> Plot:
     with sheet(2, height_in=3, wide=True, sharey=True, width_ratios=(4, 1)) as page:
         over, beside = page.panels
         many = len(shown.values) > MANY
@@ -34,11 +22,11 @@ def responses(shown: Responses, spec: Response) -> Plot:
             over.axhline(spec.target, color=RED, label="target")
         bins = shown.histogram
         beside.barh(bins.centres, bins.counts, 0.9 * bins.width)
-        if spec.kind == "rating":
+        if spec.whole:
             assert spec.low is not None
             assert spec.high is not None
             over.set_ylim(spec.low - 0.6 * bins.width, spec.high + 0.6 * bins.width)
-        over.set(xlabel="trial", ylabel=quantity(spec))
+        over.set(xlabel="trial", ylabel=plain(spec.quantity))
         beside.set_xlabel("trials")
         for axes in page.panels:
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
@@ -49,7 +37,7 @@ def responses(shown: Responses, spec: Response) -> Plot:
 
 def answers(run: Run) -> Plot:
     """Of a preference or a detection."""
-    words = WORDS[run.space.problem.response.kind]
+    words = run.space.problem.response.words
     with sheet(height_in=1.8, wide=True) as page:
         page.axes.plot(run.trials, run.history.responses, "o", rasterized=len(run.trials) > MANY)
         page.axes.set_yticks(list(words.values()), list(words))
@@ -87,7 +75,7 @@ def array_map(shown: ArrayMap, latest: list[float] | None = None) -> Plot:
                 ec=GREY,
                 lw=0.4,
             )
-            for each, amount in zip(uses[: MOST_NAMED * (side_pt > 12)], amounts, strict=False):
+            for each, amount in zip(uses[:MOST_NAMED] if side_pt > 12 else [], amounts, strict=False):
                 colour = "white" if amount > 0.6 * most else "black"
                 options = {"ha": "center", "va": "center", "in_layout": False}
                 axes.text(
@@ -98,7 +86,7 @@ def array_map(shown: ArrayMap, latest: list[float] | None = None) -> Plot:
             axes.set_axis_off()
             page.figure.colorbar(marks, shrink=0.8)
         placing = "The study gives no positions, so electrodes are in order of number, not as implanted."
-        return page.plot("Array map", placing * (not shown.placed))
+        return page.plot("Array map", "" if shown.placed else placing)
 
 
 def array_use(shown: ArrayUse, trials: list[int]) -> list[Plot]:

@@ -11,9 +11,9 @@ import msgspec
 from tqdm import tqdm
 
 from stimloop.daemon.session.journal import Journals
-from stimloop.daemon.session.state import constraints_of
+from stimloop.daemon.study.constraints import constraints_of
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.daemon.tables.export import write_csv
 from stimloop.hil.rig.bench import Bench
 from stimloop.hil.subjects.fitted import Fitted
@@ -62,7 +62,7 @@ def rehearse(
     fitted: Fitted | None = None,
 ) -> dict[str, Any]:
     """Run the folder's study.toml on its rig.toml. Returns the last status, with any truth known."""
-    trains = Trains(study := Study.load(folder / "study.toml"))
+    trains = trains_of(study := Study.load(folder / "study.toml"))
     if study.records and person:
         raise Refusal("this demo takes its responses from recordings, so there is nothing to type")
     recorded = ["--animal", str(seed)] * study.records
@@ -82,13 +82,13 @@ def rehearse(
         if not rig.device.emulated:  # another maker's driver cannot tell, and so takes it for real
             bench.commission(map, kohm)
         # The emulator's own impedances need not suit a lab's limits.
-        measures = rig.device.measures_impedance and not (trains.sine or fitted)
+        measures = rig.device.measures_impedance and not (trains.on_montage or fitted)
         bench.enroll(SUBJECT, measure=measures)
         if not measures:  # as read off a meter
             bench.gate("impedance", subject=SUBJECT, kohm=dict.fromkeys(trains.driven, kohm))
         bench.arm(SUBJECT, map=map)
         bench.client.start(folder / "study.toml", SUBJECT, seed, trials)
-        simulated = Participant if study.records else Sighted if trains.sine else Implanted
+        simulated = Participant if study.records else Sighted if trains.on_montage else Implanted
         participant = (
             FromData(bench, fitted, seed)
             if fitted

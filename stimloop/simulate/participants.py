@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus.base import Trains
 from stimloop.hil.rig.bench import Bench
 from stimloop.hil.subjects.animal import Animal, Dose
 from stimloop.hil.subjects.cortex import ANSWER_S, CortexSubject

@@ -5,10 +5,11 @@ import shutil
 import tomllib
 from pathlib import Path
 
-from stimloop.daemon.recording.monitor import require_guardable
+from stimloop.daemon.study.recording_check import require_guardable
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.daemon.study.units import require_like_rig
+from stimloop.models.measures.recorded import EvokedSize, HeartRateChange
 from stimloop.safety.rig import Rig, choose_map
 from stimloop.service import settings
 from stimloop.service.errors import Refusal
@@ -21,13 +22,15 @@ def require_playable(study: Study, rig: Path, map: str | None) -> None:
     maps, measures = settings.load(rig, Rig).limits, study.measures().values()
     require_guardable(study, limits := maps[choose_map(maps, map)])
     require_like_rig(study, limits)
-    if Trains(study).sine and any(spec.recorded for spec in measures):
+    if trains_of(study).on_montage and any(spec.recorded for spec in measures):
         raise Refusal('the emulator records responses only to pulses; rehearse a copy with kind = "value"')
+    if any(spec.recorded and not isinstance(spec, HeartRateChange | EvokedSize) for spec in measures):
+        raise Refusal('the emulator cannot play a measure of your own; rehearse a copy with kind = "value"')
     if study.recording.lsl_stream:
         raise Refusal("lsl_stream would listen to the lab's real recorder; rehearse a copy without it")
-    if max(study.recording.ecg_channel or 1, *(spec.channel or 1 for spec in measures)) > MAX_CHANNELS:
+    if max(study.channels, default=1) > MAX_CHANNELS:
         raise Refusal(f"the emulator records {MAX_CHANNELS} channels; rehearse a copy that uses lower ones")
-    if sum(spec.kind == "heart_rate" for spec in measures) > 1:
+    if sum(isinstance(spec, HeartRateChange) for spec in measures) > 1:
         raise Refusal("the emulated heart follows one measure; rehearse a copy with one heart_rate")
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from tqdm import tqdm
 
 from stimloop.daemon.study.schema import Study
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus import trains_of
 from stimloop.hil.subjects.animal import TRAIN_EVERY_S, Animal, Dose
 from stimloop.hil.subjects.cortex import ANSWER_S, CortexSubject
 from stimloop.hil.subjects.fitted import Fitted
@@ -20,7 +20,8 @@ from stimloop.hil.subjects.phosphenes import REFERENCE_UA, PhospheneSubject
 from stimloop.hil.subjects.table import Table
 from stimloop.hil.waveform import Waveform, render
 from stimloop.models.history import Best
-from stimloop.models.problem import Measure
+from stimloop.models.measures.base import Measure
+from stimloop.models.measures.recorded import EvokedSize, HeartRateChange
 from stimloop.models.space.axes import Params, Space
 from stimloop.service.errors import Refusal, install_hint
 
@@ -145,7 +146,7 @@ def _subject(study: Study, table: Table | Fitted | None, seed: int) -> Subject:
     rated = response.paired or (response.kind, response.low, response.high) == ("rating", 0, 7)
     if not (rated and current and on_array):
         raise Refusal("the simulated subject rates current_ua on electrodes from 0 to 7; else give a --table")
-    trains, cortex = Trains(study), CortexSubject(current.electrodes, seed)
+    trains, cortex = trains_of(study), CortexSubject(current.electrodes, seed)
 
     def felt(params: Params) -> Waveform:
         return render(trains.train(params))
@@ -162,7 +163,7 @@ def _subject(study: Study, table: Table | Fitted | None, seed: int) -> Subject:
 
 def _thresholds(study: Study, seed: int) -> Subject:
     """A threshold above the study's range is right if none was found."""
-    trains = Trains(study)
+    trains = trains_of(study)
     cortex, top_ua = CortexSubject(trains.driven, seed), trains.levels("current_ua")[-1]
 
     def is_right(electrode: int, found_ua: float) -> bool:
@@ -203,13 +204,15 @@ def _phosphenes(study: Study, seed: int) -> Subject:
 
 def _animal(study: Study, seed: int) -> Subject:
     """Its responses with no recording in between; an eCAP is the B fibres' wave."""
-    trains, animal = Trains(study), Animal(seed)
+    trains, animal = trains_of(study), Animal(seed)
 
     def true(spec: Measure, params: Params) -> float:
         dose = Dose.of(render(trains.train(params)))
-        if spec.kind == "heart_rate":
+        if isinstance(spec, HeartRateChange):
             return animal.true_change_bpm(dose)
-        fibre = "b" if spec.kind == "ecap" else "larynx"
+        if not isinstance(spec, EvokedSize):
+            raise Refusal(f'the simulated animal has no response of kind = "{spec.kind}"; give a --table')
+        fibre = "b" if spec.tissue == "nerve" else "larynx"
         size_uv = float(animal.size_uv[fibre]) * animal.recruited(fibre, dose)
         return size_uv / (dose.current_ua or 1) if spec.per_current else size_uv
 

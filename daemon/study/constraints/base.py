@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from stimloop.daemon.study.stimulus import Trains
+from stimloop.daemon.study.stimulus.base import Trains
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.models.problem import Envelope, Limit, Proviso
 from stimloop.models.space.region import NothingAllowed, Region
@@ -30,8 +30,7 @@ class Constraints(ABC):
 
     def __init__(self, trains: Trains) -> None:
         self.trains, self._searched = trains, trains.space.axes
-        self._counted = COUNT in self._searched or COUNT in trains.fixed
-        self._blocks = 1 + trains.space.problem.response.paired  # that must fit a dose window together
+        self._blocks = trains.space.problem.response.stimuli  # that must fit a dose window together
         self._regions: deque[tuple[Envelope, Region]] = deque(maxlen=2)
 
     @abstractmethod
@@ -116,7 +115,7 @@ class Constraints(ABC):
 
     def _limit(self, name: str, most: float, *factors: str) -> Limit:
         """A product of stimulus values, with those that are not searched moved to the other side."""
-        if COUNT in factors and not self._counted:
+        if COUNT in factors and not self.trains.counted:
             factors, most = (*(each for each in factors if each != COUNT), DURATION, FREQUENCY), most * 1000
         most /= math.prod(self.trains.fixed[each] for each in factors if each not in self._searched)
         return Limit(most, product=tuple(each for each in factors if each in self._searched), name=name)

@@ -15,6 +15,7 @@ from stimloop.daemon.study.constraints.base import (
     WIDTH,
     Constraints,
 )
+from stimloop.daemon.study.stimulus.pulse import PulseTrains
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.models.problem import Envelope, Limit, Proviso
 from stimloop.models.space.region import NothingAllowed
@@ -24,6 +25,8 @@ from stimloop.safety.views import Allowance
 
 
 class PulseConstraints(Constraints):
+    trains: PulseTrains
+
     def of_rig(self, limits: Limits, device: Capabilities | None) -> Envelope:
         if not isinstance(limits, Map):
             raise NothingAllowed("pulses need one of the rig's [maps.NAME], not a montage")
@@ -160,7 +163,7 @@ class PulseConstraints(Constraints):
         yield self._lasting(f"max_train_ms = {limits.max_train_ms}", longest_ms, lowest_hz)
         # (last delay + gap + phases × width) × frequency ≤ 1 s
         name = "the rule that every pulse ends within its period"
-        spare_us = (self._last_delay_us + gap_us + idle_us) / self._phases
+        spare_us = (self.trains.last_delay_us + gap_us + idle_us) / self._phases
         if WIDTH in self._searched:
             limit = self._limit(name, 1e6 / self._phases, FREQUENCY)
             yield Limit(limit.max, (WIDTH,), limit.product, spare_us, name)
@@ -168,7 +171,7 @@ class PulseConstraints(Constraints):
             yield self._limit(name, 1e6 / self._phases / (spare_us + trains.fixed[WIDTH]), FREQUENCY)
 
     def _lasting(self, name: str, longest_ms: float, lowest_hz: float) -> Limit:
-        if self._counted:  # with both searched, the count must fit at the lowest frequency
+        if self.trains.counted:  # with both searched, the count must fit at the lowest frequency
             slowest_hz = max(lowest_hz, self.trains.span(FREQUENCY)[0])
             if device := self.trains.ticked:
                 slowest_hz = device.tick_hz / device.period_ticks(max(1, round(slowest_hz * 1000)))
@@ -181,31 +184,27 @@ class PulseConstraints(Constraints):
             return least_hz
         return -(-device.tick_hz * 1000 // max(1, int(device.tick_hz / least_hz + 1e-9))) / 1000
 
-    @property
-    def _last_delay_us(self) -> int:
-        return max(map(self.trains.delay_us, range(len(self.trains.electrodes) or 1)))
-
     def _require_playable(self, device: Capabilities | None) -> None:
         if device is None:
             return
-        gap_us = self.trains.stimulus.gap_us
+        gap_us, delay_us = self.trains.stimulus.gap_us, self.trains.last_delay_us
         for what, cannot in {
             "pulses": not device.max_pulse_count,
             "alternating pulses": self.trains.alternating and not device.alternates,
             f"gap_us = {gap_us}": gap_us and not device.min_phase_us <= gap_us <= device.max_phase_us,
-            f"a slot {self._last_delay_us} µs into the period": self._last_delay_us > device.max_delay_us,
+            f"a slot {delay_us} µs into the period": delay_us > device.max_delay_us,
         }.items():
             if cannot:
                 raise NothingAllowed(f"this device cannot play {what}")
 
     def _lowest_frequency_hz(self, limits: Map) -> float:
         """Slower trains would last too long, or leave a phase unbalanced too long."""
-        count = Decimal(str(self.trains.span(COUNT)[0])) if self._counted else 0
+        count = Decimal(str(self.trains.span(COUNT)[0])) if self.trains.counted else 0
+        needs = [(count, limits.max_train_ms)]
         if self.trains.alternating:
-            count = max(count, 2) if self._counted else 0
             if not limits.max_unbalanced_ms:
                 raise NothingAllowed("alternating pulses need max_unbalanced_ms in the rig file")
-        needs = [(count, limits.max_train_ms)] + [(1, limits.max_unbalanced_ms)] * self.trains.alternating
+            needs = [(max(count, 2) if count else 0, limits.max_train_ms), (1, limits.max_unbalanced_ms)]
         return max(
             float(periods * Decimal(10**6) / max(int(most_ms * 1000), 1)) for periods, most_ms in needs
         )

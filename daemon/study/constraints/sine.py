@@ -7,6 +7,7 @@ from decimal import Decimal
 import numpy as np
 
 from stimloop.daemon.study.constraints.base import CLIMB, CURRENT, DURATION, FREQUENCY, Constraints
+from stimloop.daemon.study.stimulus.sine import SineTrains
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.models.problem import Envelope, Limit
 from stimloop.models.space.region import NothingAllowed, Region
@@ -18,6 +19,8 @@ PI = math.pi * (1 - 1e-6)  # leaves room for the gate's rounding up
 
 
 class SineConstraints(Constraints):
+    trains: SineTrains
+
     def of_rig(self, limits: Limits, device: Capabilities | None) -> Envelope:
         if not isinstance(limits, Montage):
             raise NothingAllowed('waveform = "sine" needs one of the rig\'s [montages.NAME], not a map')

@@ -29,7 +29,7 @@ class Scale:
 
     def __init__(self, space: Space, responses: Floats) -> None:
         response = space.problem.response
-        self.rated, self._sign = response.kind == "rating", 1 if response.goal == "maximize" else -1
+        self.rated, self._sign = response.whole, 1 if response.goal == "maximize" else -1
         if self.rated and response.low is not None and response.high is not None:
             self.unit = (response.high - response.low) / TOP
             self._zero = response.low if self._sign > 0 else response.high

@@ -108,7 +108,7 @@ class ArraySearch(WholeSearch):
         return [float(each) for each in range(nearest - 1, nearest + 2) if low <= each <= high]
 
     def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
-        model, menu, rated = self.model, self._menu_of(reach), self.problem.response.kind == "rating"
+        model, menu, rated = self.model, self._menu_of(reach), self.problem.response.whole
         uses = (history.settings[:, model.columns] > reach.floor[model.columns]).sum(axis=0)
         promise = model.leaning(State.first(len(self.space.names)))[model.columns].max(axis=1)
         surveys = [menu.survey(promise - uses + rng.random(len(uses))) for _ in range(2)]

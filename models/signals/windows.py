@@ -1,4 +1,4 @@
-"""How a recording becomes a number, as plain data."""
+"""The windows in which heart rate and evoked responses are measured, as a study gives them."""
 
 from typing import Annotated, Literal
 
