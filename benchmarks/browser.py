@@ -23,6 +23,8 @@ def open_browser() -> webdriver.Chrome:
         raise FileNotFoundError("install chromium and chromium-driver")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    for flag in (*QUIET, *["--no-sandbox"] * (os.geteuid() == 0)):  # root cannot have the sandbox
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # root cannot have the sandbox
+    for flag in QUIET:
         options.add_argument(flag)
     return webdriver.Chrome(options, webdriver.ChromeService(driver))

@@ -26,7 +26,8 @@ def main() -> None:
     print(f"{totals.faults.total()} faults of {len(totals.faults)} kinds; {len(totals.rules)} rules fired")
     if args.seed is None:
         totals.failures += [f"{name} never fired" for name in totals.never_fired()]
-        totals.failures += ["under half were delivered"] * (2 * totals.delivered < totals.requests)
+        if 2 * totals.delivered < totals.requests:
+            totals.failures.append("under half were delivered")
     if totals.failures:
         raise SystemExit("\n".join([*totals.failures, "Repeat one with: ./dev bench campaign --seed N"]))
     print("No failure.")

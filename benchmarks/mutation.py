@@ -65,7 +65,6 @@ EXPLAINED = {
     "frequency_millihz, 2), 0, highest": "a device's highest frequency is 0, or 1000 mHz or more",
     "least if value <= least": "a value equal to the least is no violation",
     "rule.min_kohm is None and": "the rig file gives all three or none",
-    "=>  UNBOUNDED = ": "it need only be above any train that a rig allows",
     "=>  sine_na: int = ": "every stored strength has this measure",
     "self._intent_wall_s = 0.0  =>  pass": "each is set again before it is read",
     "self._rest_ns = 0  =>  self._rest_ns = -1": "the rest is never less than min_rest_ms",

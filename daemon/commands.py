@@ -33,7 +33,7 @@ Sources = Annotated[tuple[Annotated[int, Meta(ge=1, le=10**9)] | Earlier, ...], 
 MAX_REQUESTS = 100  # manual and sham trials in the queue
 
 
-class Desk:
+class Commands:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
 
@@ -124,7 +124,7 @@ class Desk:
         journal = self._unfinished()
         if journal.session.state == "running":
             journal.record(uid, events.Paused(f"paused by user {uid}"))
-            self._loop.sender.waiting = ""
+            self._loop.delivery.waiting = ""
         return status(self._loop)
 
     def finish(self, uid: int) -> Status:
@@ -154,7 +154,7 @@ class Desk:
                     journal.session.started.subject, None
                 )  # so that any later stop cancels it
                 journal.record(uid, events.Repeated(trial))
-                self._loop.sender.pace(journal.session)
+                self._loop.delivery.pace(journal.session)
             return
         given = ({} if response is None else {"response": response}) | (side_effects or {})
         values = checked(study.asked(), given)
@@ -172,7 +172,7 @@ class Desk:
         _require_awaiting(found)
         values |= found.measured
         journal.record(uid, events.Answered(trial, values.pop("response"), values))
-        self._loop.sender.pace(journal.session)
+        self._loop.delivery.pace(journal.session)
 
     def questionnaire(
         self,
@@ -238,7 +238,7 @@ class Desk:
             raise Refusal(f"trial {trial} is being delivered; void it when it has ended, or stop")
         if not found.voided:
             journal.record(uid, events.Voided(trial, reason))
-            self._loop.sender.pace(journal.session)
+            self._loop.delivery.pace(journal.session)
 
     def manual(
         self, uid: int, params: Params | None, second: Params | None = None, issued_ns: int | None = None
@@ -323,7 +323,7 @@ class Desk:
 
     def _go(self, session: Session) -> Status:
         self._loop.trouble, self._loop.standing_known = "", True
-        self._loop.sender.pace(session)
+        self._loop.delivery.pace(session)
         return status(self._loop)
 
     def _held(self) -> Journal:

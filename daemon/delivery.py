@@ -20,7 +20,7 @@ from stimloop.service.errors import Refusal, Unreachable
 ON_BREAK = "on a scheduled break"
 
 
-class Sender:
+class Delivery:
     def __init__(self, gate: GateLink, clock: Clock, rng: Random) -> None:
         self._gate, self._clock, self._rng = gate, clock, rng
         self.bedside: Bedside | None = None  # while the gate is held for a study that records

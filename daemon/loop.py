@@ -9,11 +9,11 @@ import os
 from collections.abc import Callable, Iterable
 from random import Random
 
-from stimloop.daemon.delivery import Sender
+from stimloop.daemon.delivery import Delivery
 from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.recording.feeds import Feed
 from stimloop.daemon.recording.monitor import Bedside, Trip
-from stimloop.daemon.scheduler import Chooser, Done, OptimiserFailed, outdated
+from stimloop.daemon.scheduler import Done, OptimiserFailed, Scheduler, outdated
 from stimloop.daemon.session import events
 from stimloop.daemon.session.journal import Journal, Journals
 from stimloop.daemon.session.side_effects import PastLimit
@@ -38,13 +38,13 @@ class Loop:
         self,
         journals: Journals,
         gate: GateLink,
-        chooser: Chooser,
+        scheduler: Scheduler,
         clock: Clock,
         rng: Random,
         feeds: Callable[[Study], Feed] | None = None,
     ) -> None:
-        self.journals, self.gate, self.sender = journals, gate, Sender(gate, clock, rng)
-        self.rng, self._chooser, self._clock, self._feeds = rng, chooser, clock, feeds
+        self.journals, self.gate, self.delivery = journals, gate, Delivery(gate, clock, rng)
+        self.rng, self._scheduler, self._clock, self._feeds = rng, scheduler, clock, feeds
         self._told: set[PastLimit] = set()  # to the gate, since it was last taken
         self.journal: Journal | None = None
         self.trouble = ""  # a failure that the journal does not hold
@@ -64,8 +64,8 @@ class Loop:
         """Do whatever is due. Returns the seconds until more may be; None if that takes a command."""
         wait_s = None
         try:
-            if self.sender.bedside:
-                self._guard(self.sender.bedside)
+            if self.delivery.bedside:
+                self._guard(self.delivery.bedside)
             self.gate.beat()
             if self.journal and self.journal.log.writable:
                 wait_s = self._advance(self.journal)
@@ -75,7 +75,7 @@ class Loop:
             self.trouble = str(error) if isinstance(error, OptimiserFailed) else self.trouble
             self.fail(str(error))
             wait_s = RETRY_S
-        if self.gate.claim or self._chooser.job:
+        if self.gate.claim or self._scheduler.job:
             return BUSY_S if wait_s is None else min(wait_s, BUSY_S)
         return wait_s
 
@@ -95,8 +95,8 @@ class Loop:
     def watch(self, session: Session, limits: Limits, device: Capabilities) -> None:
         """Start watching the recording, as the session takes the gate."""
         require_guardable(session.study, limits, device)
-        if session.study.records and self._feeds and not self.sender.bedside:
-            self.sender.bedside = Bedside(
+        if session.study.records and self._feeds and not self.delivery.bedside:
+            self.delivery.bedside = Bedside(
                 session.study, limits, self._feeds(session.study), self._clock, device
             )
 
@@ -184,7 +184,7 @@ class Loop:
 
     def _let_go(self) -> bool:
         """Returns whether the gate was held."""
-        if bedside := self.sender.bedside:
+        if bedside := self.delivery.bedside:
             trial = self.journal and self.journal.session.pending
             if (
                 self.journal
@@ -193,11 +193,11 @@ class Loop:
                 and bedside.holds(trial.number)
             ):
                 try:
-                    self.sender.keep(self.journal, trial)  # it shows what led to a trip or a stop
+                    self.delivery.keep(self.journal, trial)  # it shows what led to a trip or a stop
                 except StorageError as error:
                     logger.error("%s", error)
             bedside.close()
-        held, self._held, self.sender.bedside, self.sender.waiting = self._held, False, None, ""
+        held, self._held, self.delivery.bedside, self.delivery.waiting = self._held, False, None, ""
         return held
 
     def _guard(self, bedside: Bedside) -> None:
@@ -210,25 +210,25 @@ class Loop:
             raise
 
     def _advance(self, journal: Journal) -> float | None:
-        session, chooser, sender = journal.session, self._chooser, self.sender
+        session, scheduler, delivery = journal.session, self._scheduler, self.delivery
         self._heed_side_effects(journal)
         try:
-            chooser.collect(journal)
+            scheduler.collect(journal)
             if session.state == "running" and not session.pending:
-                chooser.choose(journal)
+                scheduler.choose(journal)
         except Done as done:
             self.finish(os.geteuid(), str(done))
         trial = session.pending
         if trial and trial.stage in UNSENT and (reason := outdated(session, trial)):
             journal.note(events.Withdrawn(trial.number, reason))
             if trial.given:  # a full rest, or the subject could take the lone block for half of the next pair
-                sender.pace(session)
+                delivery.pace(session)
             return 0
-        chooser.think_ahead(journal, may_recommend=self.standing_known)
+        scheduler.think_ahead(journal, may_recommend=self.standing_known)
         if trial and trial.stage == "sending":
-            return sender.settle(journal, trial)
+            return delivery.settle(journal, trial)
         if trial and trial.stage == "measuring":
-            return sender.measure(journal, trial)
+            return delivery.measure(journal, trial)
         if trial and trial.stage in UNSENT and session.state == "running":
-            return sender.send(journal, trial)
+            return delivery.send(journal, trial)
         return None

@@ -37,7 +37,7 @@ class Job(NamedTuple):
     deadline_ns: int
 
 
-class Chooser:
+class Scheduler:
     def __init__(self, thinker: Thinker, clock: Clock, deadline_s: float = THINK_DEADLINE_S) -> None:
         self._thinker, self._clock, self._deadline_s = thinker, clock, deadline_s
         self.job: Job | None = None

@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from stimloop.daemon.commands import Desk
+from stimloop.daemon.commands import Commands
 from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.loop import Loop
 from stimloop.daemon.optimizer.worker import Worker
 from stimloop.daemon.recording.feeds import open_feed
-from stimloop.daemon.scheduler import THINK_DEADLINE_S, Chooser
+from stimloop.daemon.scheduler import THINK_DEADLINE_S, Scheduler
 from stimloop.daemon.session.journal import Journals
 from stimloop.daemon.status import status
 from stimloop.models.spec import Positive
@@ -49,12 +49,12 @@ def run(settings_path: Path | None, folder: Path, clock: Clock, supervisor: Unsu
         loop = Loop(
             Journals(folder, clock),
             gate,
-            Chooser(worker, clock, options.think_deadline_s),
+            Scheduler(worker, clock, options.think_deadline_s),
             clock,
             Random(),
             feeds,
         )
-        methods = {**Desk(loop).methods(), "subscribe": ("watch", server.subscribe)}
+        methods = {**Commands(loop).methods(), "subscribe": ("watch", server.subscribe)}
         # The mathematics imports nothing of ours, so it refuses bad input with a plain ValueError.
         dispatcher = Dispatcher(methods, roles(options.access), loop.fail, refusal=ValueError)
         handle = supervisor.watched(dispatcher.handle, lambda: gate.claim, lambda: 0)

@@ -69,7 +69,7 @@ def status(loop: Loop) -> Status:
     session, trial = loop.journal.session, loop.journal.session.pending
     broken, response = not loop.journal.log.writable, session.study.response
     reason, current = (
-        loop.trouble or loop.sender.waiting or session.reason,
+        loop.trouble or loop.delivery.waiting or session.reason,
         session.best_revision == session.revision,
     )
     if not loop.standing_known:
@@ -96,7 +96,7 @@ def status(loop: Loop) -> Status:
         excluded=session.restriction.excluded,
         unusable=session.allowance.unusable if session.allowance else (),
         ranges=session.restriction.ranges,
-        cue="pause" if loop.sender.waiting.startswith(ON_BREAK) else _cue(state, trial),
+        cue="pause" if loop.delivery.waiting.startswith(ON_BREAK) else _cue(state, trial),
         kind=response.kind,
         quantity=response.quantity if response.words else "response",
         map=session.resumed.map if session.resumed else None,

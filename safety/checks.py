@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from stimloop.firmware_bridge.stimulus import Channel, Sine, SineChannel, Stimulus, Train
+from stimloop.safety.constants import UNBOUNDED
 from stimloop.safety.limits import Limits, Map, Montage
 
 # A train's integer units (nA, fC, µs, mHz) in each unit of the rig file.
@@ -28,9 +29,6 @@ class Violation(Struct, frozen=True):
         where = "" if self.electrode is None else f" on electrode {self.electrode}"
         value, limit = (f"{number:.12g} {self.unit}".strip() for number in (self.value, self.limit))
         return f"{self.rule}: {value}{where} against a limit of {limit}"
-
-
-UNBOUNDED = 2**62
 
 
 class Strength(NamedTuple):

@@ -1,4 +1,4 @@
-"""The commands that change a subject's record, and send no train. Those about harm are in `harm_desk.py`."""
+"""The commands that change a subject's record and send no train, but for those in `harm_commands.py`."""
 
 from decimal import Decimal
 from typing import Annotated

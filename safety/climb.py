@@ -6,7 +6,6 @@ from decimal import Decimal
 
 from stimloop.firmware_bridge.stimulus import Stimulus
 from stimloop.safety.checks import (
-    UNBOUNDED,
     OnElectrode,
     Strength,
     Violation,
@@ -16,6 +15,7 @@ from stimloop.safety.checks import (
     violation,
     whole,
 )
+from stimloop.safety.constants import UNBOUNDED
 from stimloop.safety.limits import Limits, Montage
 
 S = 10**9

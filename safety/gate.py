@@ -80,9 +80,7 @@ class Gate:
         self._settings = self.rig.settings
         self._device_busy = False  # connecting or measuring, on the other thread
         self._known_off = False  # by the device's last answer to a connection or a stop
-        self._unwritten: list[
-            tuple[Ledger, int, tuple[records.Event, ...]]
-        ] = []  # of stops, with their users
+        self._unwritten: list[tuple[Ledger, int, tuple[records.Event, ...]]] = []  # stops, with their users
         if device.fail_safe.stays_live and not self._settings.hardware_cutoff.strip():
             raise Refusal(
                 f"if the host dies, {device.fail_safe.if_host_dies}. Fit a switch that takes the subject out "
@@ -110,11 +108,11 @@ class Gate:
         if holds := ledger.subject.harms.holds:
             raise Refusal(f"{subject} is held: {holds[0].why}. First {records.how_to_release(subject)}")
         self.ledgers.waiter.wait_for(ledger.witness.set_room_aside)
-        text = msgspec.json.encode(limits).decode()
-        ledger.record(uid, records.Armed(map, self._capabilities.serial, text, isinstance(limits, Montage)))
+        text, serial = msgspec.json.encode(limits).decode(), self._capabilities.serial
+        ledger.record(uid, records.Armed(map, serial, limits=text, montage=isinstance(limits, Montage)))
         self.require_fresh(issued_ns)  # a stop may have come during any of those waits
         expires_ns = self.clock.now_ns() + limits.max_armed_s * S
-        self.arming = Arming(ledger, map, limits, expires_ns, self.clock.live_ns() + UNCLAIMED_NS)
+        self.arming = Arming(ledger, map, limits, expires_ns, silent_ns=self.clock.live_ns() + UNCLAIMED_NS)
         self.last_armed = subject
         logger.info("armed for %s on %s by user %d", subject, map, uid)
         return self.status(uid)
@@ -154,7 +152,7 @@ class Gate:
         arming.token = secrets.token_hex(16)
         self.heartbeat(uid, arming.token, subject)
         ledger_id = arming.ledger.subject.ledger_id
-        return Claim(arming.token, ledger_id, arming.map, arming.limits, self._capabilities)
+        return Claim(arming.token, ledger_id, map=arming.map, limits=arming.limits, device=self._capabilities)
 
     def heartbeat(self, uid: int, token: str, subject: Name) -> None:
         self._claimed(token, subject).silent_ns = self.clock.live_ns() + SILENCE_NS
@@ -210,9 +208,15 @@ class Gate:
         verdict = self.check(uid, token, subject, train)
         if verdict.violations:
             raise Refusal(f"refused by {verdict}", verdict)
-        duration_us = self._capabilities.duration_us(train)
-        times_ns = rest_ns(duration_us, arming.limits), self.clock.now_ns(), self._latest_end_ns(train)
-        intent = records.Intent(id, arming.map, train, *times_ns, paired_with)
+        intent = records.Intent(
+            id=id,
+            map=arming.map,
+            train=train,
+            rest_ns=rest_ns(self._capabilities.duration_us(train), arming.limits),
+            at_ns=self.clock.now_ns(),
+            latest_end_ns=self._latest_end_ns(train),
+            paired_with=paired_with,
+        )
         self.ready = train  # first, so that a stop during the write takes it back
         try:
             arming.ledger.record(uid, intent)

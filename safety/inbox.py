@@ -9,8 +9,9 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
+from stimloop.safety.constants import MAX_NOTE
 from stimloop.safety.journals import Journals
-from stimloop.safety.records import MAX_NOTE, NAME, Hold
+from stimloop.safety.records import NAME, Hold
 from stimloop.service.clock import Clock
 from stimloop.service.log import flush_folder
 

@@ -97,7 +97,7 @@ class Journals:
                 case Proposed():
                     blocks = event.blocks
                 case Sending(id) if blocks:
-                    trains[id] = records.Intent(id, "", blocks[0].train, 0, 0, 0)
+                    trains[id] = records.Intent(id, "", blocks[0].train, rest_ns=0, at_ns=0, latest_end_ns=0)
                 case Judged(refusal=None):
                     accepted.add(id)
                 case Delivery(Outcome.NOT_DELIVERED):

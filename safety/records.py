@@ -8,7 +8,6 @@ from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
 from stimloop.safety.checks import Strength
 from stimloop.service.log import Format
 
-MAX_NOTE = 1000
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
 Name = Annotated[str, Meta(pattern=NAME)]
 Reason = Annotated[str, Meta(pattern=r"\S", max_length=1000)]

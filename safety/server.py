@@ -8,14 +8,14 @@ from stimloop.firmware_bridge import protocol
 from stimloop.safety.clerk import Clerk
 from stimloop.safety.commission import Commissioner
 from stimloop.safety.gate import Gate
-from stimloop.safety.harm_desk import HarmDesk
+from stimloop.safety.harm_commands import HarmCommands
 from stimloop.safety.ledger import Ledgers
 from stimloop.safety.rig import read_rig
 from stimloop.safety.waiting import Listening
 from stimloop.service import places
 from stimloop.service.access import roles
 from stimloop.service.clock import Clock
-from stimloop.service.dispatch import Dispatcher, Methods, method_of
+from stimloop.service.dispatch import Dispatcher, Methods, request_of
 from stimloop.service.server import Server
 from stimloop.service.signals import signal_bell
 from stimloop.service.supervision import Unsupervised
@@ -24,7 +24,7 @@ MAX_MESSAGE_BYTES = 128 * 1024
 
 
 def methods(gate: Gate) -> Methods:
-    clerk, harm, bench = Clerk(gate), HarmDesk(gate), Commissioner(gate)
+    clerk, harm, bench = Clerk(gate), HarmCommands(gate), Commissioner(gate)
     return {
         "stop": ("anyone", gate.stop),
         "status": ("watch", gate.status),
@@ -77,7 +77,9 @@ def _serve(gate: Gate, server: Server, supervisor: Unsupervised, waiter: Listeni
         {**methods(gate), "samples": ("deliver", server.subscribe)}, roles(gate.rig.access), gate.halt
     )
     handle = supervisor.watched(dispatcher.handle, lambda: gate.arming, grace_s)
-    waiter.listen = partial(server.serve_urgent, dispatcher.handle, lambda line: method_of(line) == "stop")
+    waiter.listen = partial(
+        server.serve_urgent, dispatcher.handle, lambda line: request_of(line).method == "stop"
+    )
     ending = signal_bell()
     try:
         while True:

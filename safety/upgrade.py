@@ -6,7 +6,8 @@ from fractions import Fraction
 from msgspec.structs import replace
 
 from stimloop.safety import records
-from stimloop.safety.checks import UNBOUNDED, Strength, strength
+from stimloop.safety.checks import Strength, strength
+from stimloop.safety.constants import UNBOUNDED
 
 
 class Upgrader:

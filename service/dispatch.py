@@ -43,12 +43,11 @@ class Dispatcher:
     ) -> None:
         """Any exception but a `refusal` is a bug. It is raised, unless `on_bug` can make things safe."""
         self._roles, self._on_bug, self._refusal = roles, on_bug, refusal
-        self._request = msgspec.json.Decoder(Request)
         self._methods = {name: (role, call, _params(call)) for name, (role, call) in methods.items()}
 
     def handle(self, line: bytes, uid: int) -> bytes:
         try:
-            request = self._request.decode(_unicode(line))
+            request = _decode(line)
         except msgspec.ValidationError as error:
             return failure(None, INVALID_REQUEST, f"send one JSON-RPC 2.0 request on each line: {error}")
         except (ValueError, RecursionError) as error:
@@ -79,20 +78,17 @@ class Dispatcher:
             return failure(id, INTERNAL_ERROR, message)
 
 
-def method_of(line: bytes) -> str:
-    """Empty if the line is no request."""
+def request_of(line: bytes) -> Request:
+    """One with no method and a null id, if the line is no request."""
     try:
-        return msgspec.json.decode(_unicode(line), type=Request).method
+        return _decode(line)
     except (ValueError, RecursionError):
-        return ""
+        return Request("2.0", method="", id=None)
 
 
 def refuse_all(reason: str) -> Handler:
     def refuse(line: bytes, uid: int) -> bytes:
-        try:
-            id = msgspec.json.decode(line, type=Request).id
-        except (ValueError, RecursionError):
-            id = None
+        id = request_of(line).id
         return b"" if id is UNSET else failure(id, REFUSED, reason)
 
     return refuse
@@ -106,9 +102,10 @@ def failure(id: Id, code: int, message: str, data: object = None) -> bytes:
     return encode({"id": id, "error": {"code": code, "message": message[:2000], "data": data}})
 
 
-def _unicode(line: bytes) -> str:
+def _decode(line: bytes) -> Request:
     """A stray byte in a note must not lose the adverse event that the note describes."""
-    return _ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], line.decode(errors="replace"))
+    text = _ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], line.decode(errors="replace"))
+    return msgspec.json.decode(text, type=Request)
 
 
 def _params(call: Callable[..., object]) -> msgspec.json.Decoder[Any] | None:

@@ -120,10 +120,10 @@ def _check_keys(data: Any, shape: inspect.Type, table: str) -> None:
         fields = {field.encode_name: field.type for field in shape.fields}
         for key, value in data.items():
             if key not in fields:
-                peak = " Currents are peak values in µA: 1 mA peak-to-peak is 500." * bool(
-                    re.search(OTHER_UNIT, key)
-                )
-                raise ValueError(f"{key} is not a known key; {suggest(key, fields)}{peak} - at `${table}`")
+                hint = suggest(key, fields)
+                if re.search(OTHER_UNIT, key):
+                    hint += " Currents are peak values in µA: 1 mA peak-to-peak is 500."
+                raise ValueError(f"{key} is not a known key; {hint} - at `${table}`")
             if isinstance(value, str) and isinstance(choice := fields[key], inspect.LiteralType):
                 known = [str(each) for each in choice.values]
                 if value not in known:

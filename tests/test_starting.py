@@ -79,7 +79,9 @@ def test_tab_completes_verbs_options_choices_and_files(shell, cli, needs, tmp_pa
     options = {"bash": ["--norc"], "zsh": ["-f"]}[shell]
     env = os.environ | {"HOME": str(tmp_path), "TERM": "dumb"}
     with pexpect.spawn(shell, options, cwd=tmp_path, env=env, encoding="utf-8", timeout=60) as child:
-        child.sendline("autoload compinit; compinit -u; " * (shell == "zsh") + 'eval "$(cat script)"')
+        child.sendline(
+            ("autoload compinit; compinit -u; " if shell == "zsh" else "") + 'eval "$(cat script)"'
+        )
         child.sendline('stimloop() { echo "<$*>"; }')
         for typed, whole in [
             ("conso\t--bl", "console --blind"),

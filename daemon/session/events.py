@@ -1,4 +1,4 @@
-"""What a journal stores. A session is the fold of these, in `session.py`."""
+"""What a journal stores. A session is the fold of these, in `state.py`."""
 
 from typing import Literal
 

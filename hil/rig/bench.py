@@ -49,8 +49,10 @@ class Bench:
     def start(self, verb: str, *options: str) -> None:
         """Run `stimloop emulate`, `gate` or `serve`, and wait until it is ready."""
         command = [sys.executable, "-P", "-m", "stimloop", verb, "--dir", str(self.folder), *options]
-        command += [str(self.folder / "rig.toml")] * (verb == "gate")
-        command += ["--simulated-clock", str(self.clock_file)] * bool(self.clock_file)
+        if verb == "gate":
+            command.append(str(self.folder / "rig.toml"))
+        if self.clock_file:
+            command += ["--simulated-clock", str(self.clock_file)]
         if verb == "emulate":
             (self.folder / DEVICE).unlink(missing_ok=True)
         needs = self.folder / GATE_ENV

@@ -49,7 +49,8 @@ class Monitor:
     def observe(self, edge: On | Off) -> None:
         if isinstance(edge, On):
             found = list(self._judge_start(edge)) if _electrodes(edge) else []
-            found += ["two trains at once"] * (self._on is not None)
+            if self._on is not None:
+                found.append("two trains at once")
             self._on = edge
         else:
             assert self._on is not None
@@ -82,8 +83,10 @@ class Monitor:
             yield "pulses on a montage, or a sine on a map"
             return
         yield from sine_monitor.judge(sampled, self._limits) if sampled else self._judge_pulses(on)
-        yield from ["min_rest_ms or max_duty_percent"] * (on.at_ns < self._rested_ns)
-        yield from ["output while disarmed"] * (on.at_ns > self.armed_until_ns)
+        if on.at_ns < self._rested_ns:
+            yield "min_rest_ms or max_duty_percent"
+        if on.at_ns > self.armed_until_ns:
+            yield "output while disarmed"
         felt = _felt(on)
         yield from self._judge_climb(on, felt)
         yield from self.harm.judge(felt)
@@ -192,7 +195,8 @@ class Monitor:
             new = Played(pulses_ns, sine_monitor.charges_fc(sampled, length_ns // 1000))
             self._blocks.append((on.at_ns, length_ns))
             today_ns = sum(span_ns for at_ns, span_ns in self._blocks if at_ns > off.at_ns - 86_400 * S)
-            yield from ["max_on_per_day_s"] * (today_ns > limits.get("max_on_per_day_s", 0) * S)
+            if today_ns > limits.get("max_on_per_day_s", 0) * S:
+                yield "max_on_per_day_s"
         for rule, (trains, totals) in zip(limits["dose"], self._windows, strict=True):
             since_ns = pulses_ns[-1] - rule["window_s"] * S
             trains.append(new)

@@ -47,7 +47,7 @@ def permitted(path, uid, methods):
     with as_user(uid), closing(Caller(path)) as caller:
         for method in methods:
             caller.send(method)
-            found += [method] * (caller.receive().get("error", {}).get("code") != -32001)
+            found += [method] if caller.receive().get("error", {}).get("code") != -32001 else []
     return found
 
 

@@ -308,7 +308,7 @@ def test_blinded_a_sham_and_a_stimulus_look_the_same():
         params = {"current_ua": ua} if ua else None
         best = Best({"current_ua": ua}, ua, 1, 0, 9, 1, within_reach=True)
         for state, stage, reason in [
-            ("running", "proposed", f"waiting for {words}" * bool(ua)),
+            ("running", "proposed", f"waiting for {words}" if ua else ""),
             ("running", "sending", ""),
             ("running", "awaiting", ""),
             ("paused", "awaiting", words),

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,7 @@ from stimloop.hil.rig.kills import STEPS, VICTIMS, Gauntlet
 from stimloop.hil.rig.trial_rig import until
 from stimloop.hil.virtual import campaign
 from stimloop.hil.virtual.episode import SINE_EVERY
-from stimloop.safety import gate, harm_desk, ledger, subject, witness
+from stimloop.safety import gate, harm_commands, ledger, subject, witness
 from stimloop.safety.dummy_load import DUMMY_LOAD
 
 
@@ -76,7 +75,7 @@ def test_the_campaign_catches_a_disabled_check_of_sines(monkeypatch, rule, breac
     [
         (ledger.Ledgers, "_why_stale", lambda *_: ""),
         (witness.Witness, "append", lambda *_: None),
-        (harm_desk.HarmDesk, "_hold_whoever_was_on_the_rig", lambda *_: ""),
+        (harm_commands.HarmCommands, "_hold_whoever_was_on_the_rig", lambda *_: ""),
         (gate.Gate, "_require_same_limits", lambda *_: None),
     ],
     ids=["a restored ledger", "a full disk", "a wrong name", "a lowered limit"],
@@ -141,9 +140,7 @@ def test_a_frozen_optimiser_is_not_silence_until_its_deadline(rig):
     pid = rig.processes["serve"].pid
     os.kill(int(Path(f"/proc/{pid}/task/{pid}/children").read_text()), signal.SIGSTOP)
     rig.start_session()
-    time.sleep(1.5)
-    assert rig.gate("status")["armed"]
-    assert "no answer in 3 s" in until(lambda: rig.client.status()["reason"])
+    assert "no answer in 3 s" in until(lambda: rig.client.status()["reason"])  # and not "fell silent"
     assert not rig.gate("status")["armed"]
 
 

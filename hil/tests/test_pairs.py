@@ -65,7 +65,7 @@ def test_the_papers_order_of_events_with_its_rests_and_cues(lab):
     while len(lab.rig.complete) < 8:
         lab.revive().step()
         status = lab.command("status")
-        cues += [status["cue"]] * ([status["cue"]] != cues[-1:])
+        cues += [status["cue"]] if [status["cue"]] != cues[-1:] else []
         if status["cue"] == "answer":
             lab.command("respond", trial=status["pending"]["number"], response="second")
         lab.rig.run(10**7)

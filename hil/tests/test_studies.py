@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from stimloop import Client, Optimizer, Study, read_trials
-from stimloop.cli.text import session_lines
 from stimloop.daemon.session.journal import Journals
 from stimloop.daemon.session.replay import replay
 from stimloop.daemon.tables.export import write_csv
@@ -17,6 +16,7 @@ from stimloop.daemon.tables.warm_start import of_table
 from stimloop.hil.virtual.rig import SUBJECT
 from stimloop.service import settings
 from stimloop.service.clock import Clock
+from stimloop.status_text import session_lines
 
 S = 10**9
 RIG = Path(__file__).with_name("rig.toml").read_text()

@@ -64,7 +64,7 @@ def shows(browser, *words):
 
 def begin(bench, example):
     shutil.copy(example / "rig.toml", bench.folder)
-    bench.emulate("serial", *["--animal", "0"] * ("vagus" in example.name))
+    bench.emulate("serial", *(["--animal", "0"] if "vagus" in example.name else []))
     bench.start("gate")
     bench.start("serve")
     bench.enroll("s")

@@ -97,9 +97,8 @@ class VirtualRig:
             raise
         if method in ("stop", "adverse"):
             self.monitor.armed_until_ns = self.world.true_ns - 1
-            self.monitor.breaches += ["output after a confirmed stop"] * bool(
-                self.world.emulator.playing_until_ns
-            )
+            if self.world.emulator.playing_until_ns:
+                self.monitor.breaches.append("output after a confirmed stop")
         return result
 
     def run(self, span_ns: int) -> None:

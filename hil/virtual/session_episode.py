@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from stimloop.daemon.commands import Desk
+from stimloop.daemon.commands import Commands
 from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.loop import Loop
 from stimloop.daemon.optimizer.messages import Question, Thought
 from stimloop.daemon.recording.feeds import Feed
-from stimloop.daemon.scheduler import Chooser
+from stimloop.daemon.scheduler import Scheduler
 from stimloop.daemon.session import events
 from stimloop.daemon.session.journal import Journals, fold
 from stimloop.daemon.session.trial import Trial
@@ -182,12 +182,12 @@ class SessionEpisode(Episode):
             self.loop = Loop(
                 journals,
                 GateLink(rig.call, rig.clock),
-                Chooser(self.thinker, rig.clock, 0.5),
+                Scheduler(self.thinker, rig.clock, 0.5),
                 rig.clock,
                 self.rng,
                 self.feeds,
             )
-            self._dispatcher = Dispatcher(Desk(self.loop).methods(), ROLES, refusal=ValueError)
+            self._dispatcher = Dispatcher(Commands(self.loop).methods(), ROLES, refusal=ValueError)
         return self.loop
 
     def _operate(self) -> None:

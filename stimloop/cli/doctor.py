@@ -111,7 +111,7 @@ def _rig() -> Iterator[Check]:
         addresses = usb_addresses(f"{device.vendor_id:04x}:{device.product_id:04x}", device.serial)
         nodes = [Path(f"/dev/bus/usb/{bus:03}/{number:03}") for bus, number in addresses]
     elif isinstance(port := getattr(device, "port", None), str):
-        nodes = [SETTINGS / port] * os.path.exists(SETTINGS / port)
+        nodes = [SETTINGS / port] if os.path.exists(SETTINGS / port) else []
     else:
         return  # its maker's software holds it, so only the gate can tell
     mend = f"check its cable and power, and compare stimloop devices with [device] in {path}"

@@ -2,16 +2,16 @@
 
 import sys
 from argparse import Namespace
-from contextlib import suppress
 
-from stimloop.cli.text import ask, ceiling_text, gate_lines, harm_lines, harm_text, number, pairs, report
+from stimloop.cli.text import ask, pairs, report
+from stimloop.daemon.adverse import mark_adverse
 from stimloop.safety import stopping
 from stimloop.safety.dummy_load import DUMMY_LOAD, NOBODY_CONNECTED
 from stimloop.service import places
 from stimloop.service.caller import Caller, issued_ns
-from stimloop.service.errors import Refusal, Unreachable
-
-MAX_NOTE = 1000  # the gate keeps no more, and would refuse a message that was far too long
+from stimloop.service.errors import Refusal
+from stimloop.service.text import number
+from stimloop.status_text import ceiling_text, gate_lines, harm_lines, harm_text
 
 
 def stop(args: Namespace) -> None:
@@ -64,57 +64,6 @@ def adverse(args: Namespace) -> None:
     except Refusal as error:
         raise Refusal(f"{failure or 'the gate is stopped'}; {error}") from None
     report(args, {"ceiling_fc": ceiling}, "Stopped.", ceiling_text(ceiling))
-
-
-def mark_adverse(
-    folder: str | None, subject: str, trial: int | None, note: str, session: int | None = None
-) -> list[int]:
-    """Returns the new ceiling. It needs no daemon."""
-    daemon = Caller(places.daemon_socket(folder), timeout_s=3)
-    gate, note = Caller(places.gate_socket(folder), timeout_s=60), note[:MAX_NOTE]
-    try:
-        try:
-            blocks = _blocks(folder, daemon, subject, trial, session) if trial or session else []
-        except ValueError as error:
-            held = gate.call("hold", subject=subject, note=note)
-            raise Refusal(f"{error}, so no ceiling is set; {held}", "heard") from None
-        return list(gate.call("adverse", subject=subject, note=note, blamed=blocks))
-    except Refusal as error:
-        if error.data:
-            raise
-        # The gate never had it. These are imported late so that `stop` starts fast.
-        from pathlib import Path
-
-        from stimloop.safety import inbox
-
-        raise Refusal(f"{error}. {inbox.leave(Path(places.folder(folder)), subject, note)}") from None
-    finally:
-        with suppress(Refusal):
-            daemon.call("status")  # which makes the journal take note now
-
-
-def _blocks(
-    folder: str | None, daemon: Caller, subject: str, trial: int | None, number: int | None
-) -> object:
-    """The stimuli to blame: from the daemon if it holds that session, and otherwise from the journal."""
-    with suppress(Unreachable):
-        status = daemon.call("status")
-        if trial and status["subject"] == subject and number in (None, status["session"]):
-            return daemon.call("stimulus", trial=trial)
-    from pathlib import Path
-
-    from msgspec import to_builtins
-
-    from stimloop.daemon.session.journal import Journals
-    from stimloop.service.clock import Clock
-
-    session = Journals(Path(places.folder(folder)), Clock()).read(number)
-    if session.started.subject != subject:
-        raise Refusal(f"that session is of {session.started.subject}, not {subject}")
-    last = max(
-        (each.number for each in session.trials if each.given and each.block.train.channels), default=0
-    )
-    return to_builtins(session.given_blocks(trial or last))
 
 
 def harm(args: Namespace) -> None:

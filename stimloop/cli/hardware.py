@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from stimloop.cli.gate import confirmation
-from stimloop.cli.text import ask, number, report
+from stimloop.cli.text import ask, report
 from stimloop.firmware_bridge.candidates import candidates
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.stimulus import Sine, Stimulus
@@ -16,6 +16,7 @@ from stimloop.safety.records import Probed
 from stimloop.service import places
 from stimloop.service.caller import Caller
 from stimloop.service.errors import Refusal
+from stimloop.service.text import number
 
 
 def devices(args: Namespace) -> None:

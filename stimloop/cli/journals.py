@@ -99,9 +99,10 @@ def replay(args: Namespace) -> None:
             break
         same += 1
     data = {"same": same, "first_difference": difference}
-    report(args, data, f"The journal is intact, and {same} decisions came out the same." * (not difference))
     if difference:
+        report(args, data)
         raise Refusal(f"after {same} decisions that came out the same, {difference}")
+    report(args, data, f"The journal is intact, and {same} decisions came out the same.")
 
 
 def _journals(args: Namespace) -> Journals:

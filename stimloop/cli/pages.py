@@ -5,9 +5,9 @@ from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
-from stimloop.cli.text import gate_lines, session_lines
 from stimloop.service import places
 from stimloop.service.errors import Refusal, install_hint
+from stimloop.status_text import gate_lines, session_lines
 
 
 def view(args: Namespace) -> None:

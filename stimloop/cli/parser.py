@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 
 from stimloop.analysis.arguments import add_arguments
-from stimloop.cli.text import number
+from stimloop.service.text import number
 
 
 def parser() -> ArgumentParser:

@@ -55,8 +55,9 @@ def _run(name: str, run: Callable[[Path, Clock, Unsupervised], None], args: Name
     except (ValueError, OSError) as error:
         if systemd.started:
             raise
-        warning = ". A stop is NOT CONFIRMED: if the device may be live, cut the power" * (name == "gate")
-        reason = f"the {name} cannot start (see stimloop doctor): {error}{warning}"
+        reason = f"the {name} cannot start (see stimloop doctor): {error}"
+        if name == "gate":
+            reason += ". A stop is NOT CONFIRMED: if the device may be live, cut the power"
     return systemd.excuse(reason)
 
 

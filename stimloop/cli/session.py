@@ -3,11 +3,13 @@
 from argparse import Namespace
 from typing import Any
 
-from stimloop.cli.text import barred_text, ceiling_text, gate_lines, number, pairs, report, session_lines
+from stimloop.cli.text import pairs, report
 from stimloop.daemon.client import Client
 from stimloop.service import places
 from stimloop.service.caller import Caller
 from stimloop.service.errors import Refusal
+from stimloop.service.text import number
+from stimloop.status_text import barred_text, ceiling_text, gate_lines, session_lines
 
 
 def start(args: Namespace) -> None:

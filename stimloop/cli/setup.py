@@ -58,7 +58,7 @@ def init(args: Namespace) -> None:
         {"files": list(map(str, paths)), "commands": commands},
         f"Wrote study.toml and rig.toml in {folder}.",
         "The rig's limits are no advice: replace every one before you name a real device.",
-        "This path is too long for a socket: move both files to a shorter one, and cd there." * deep,
+        "This path is too long for a socket: move both files to a shorter one, and cd there." if deep else "",
         "To run the study on the emulator:",
         *(f"    {each}" for each in commands),
         "Afterwards, `kill %1 %2 %3` ends the three services.",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from stimloop.cli.text import report, session_lines
+from stimloop.cli.text import report
 from stimloop.daemon.study import units
 from stimloop.daemon.study.order import balanced_order
 from stimloop.daemon.study.schema import Study
@@ -22,6 +22,7 @@ from stimloop.safety.views import Published
 from stimloop.service import places, settings
 from stimloop.service.caller import Caller
 from stimloop.service.errors import Refusal
+from stimloop.status_text import session_lines
 
 if TYPE_CHECKING:
     from stimloop.hil.subjects.fitted import Fitted

@@ -1,9 +1,8 @@
-"""Words for results, and results from typed words."""
+"""What every verb prints, and what it asks for."""
 
 from __future__ import annotations
 
 import json
-import math
 import sys
 
 from stimloop.service.text import printable
@@ -11,9 +10,6 @@ from stimloop.service.text import printable
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
-    from typing import Any
-
-UNBOUNDED = 2**62  # as in `safety/checks.py`, which is too slow to import here
 
 
 def report(args: Namespace, data: object, *lines: str) -> None:
@@ -27,16 +23,6 @@ def ask(prompt: str) -> str:
     return line.strip()
 
 
-def number(text: str, what: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if "_" in text or not math.isfinite(value):
-        raise ValueError(f"{what} must be a number with a decimal point if any, not {text!r}")
-    return value
-
-
 def pairs(items: list[str], form: str) -> dict[str, str]:
     found = {}
     for name, equals, value in (item.partition("=") for item in items):
@@ -44,170 +30,3 @@ def pairs(items: list[str], form: str) -> dict[str, str]:
             raise ValueError(f"write each as {form}, and only once: {name}")
         found[name] = value
     return found
-
-
-def ceiling_text(ceiling: list[int] | None) -> str:
-    return "" if ceiling is None else f"Adverse-event ceiling: {_strength_text(ceiling)}."
-
-
-def barred_text(side_effect: dict[str, Any]) -> str:
-    _, total_fc, train_fc, sine_na, pulse_na, second_fc = side_effect["strength"]
-    electrodes = ", ".join(map(str, side_effect["electrodes"]))
-    return (
-        f"Barred, since {side_effect['name']} was {side_effect['value']:g} at "
-        f"{max(sine_na, pulse_na) / 1000:g} µA: on electrode {electrodes}, whatever is near or above "
-        f"{total_fc / 1e6:g} nC a phase, {second_fc / 1e6:g} nC a second and {train_fc / 1e6:g} nC a train."
-    )
-
-
-def harm_text(harm: dict[str, Any]) -> str:
-    if harm["type"] == "SideEffect":
-        return barred_text(harm)
-    note = f" ({harm['note']})" if harm["note"] else ""
-    if harm["type"] == "Hold":
-        return f"HELD from arming: {harm['why']}{note}."
-    return f"An adverse event{note}."
-
-
-def harm_lines(gate: dict[str, Any]) -> list[str]:
-    listed = [f"  {number}. {harm_text(harm)}" for number, harm in enumerate(gate["harm"], 1)]
-    return [f"In force for {gate['subject']}:", *listed, ceiling_text(gate["ceiling"])] if listed else []
-
-
-def _strength_text(strength: list[int]) -> str:
-    phase_fc, total_fc, train_fc, sine_na, pulse_na, second_fc = strength
-    parts = [
-        f"{phase_fc / 1e6:g} nC a phase",
-        f"{total_fc / 1e6:g} nC in total",
-        f"{train_fc / 1e6:g} nC a train",
-    ]
-    if pulse_na < UNBOUNDED:
-        parts = [f"{max(sine_na, pulse_na) / 1000:g} µA peak", *parts, f"{second_fc / 1e6:g} nC a second"]
-    elif sine_na:
-        parts.insert(0, f"{sine_na / 1000:g} µA peak")
-    return ", ".join(parts)
-
-
-def _attest_lines(gate: dict[str, Any]) -> list[str]:
-    if not (idle_s := gate["unattested_s"]):
-        return []
-    return [
-        f"The box restarted during a break of {idle_s / 3600:.1f} h by the wall clock, which the dose "
-        "does not count in full. If that is right, disarm and run:",
-        f"  stimloop attest {gate['subject']} --idle-s {idle_s} --reason TEXT",
-    ]
-
-
-def gate_lines(gate: dict[str, Any]) -> list[str]:
-    device = "emulated" if gate["device"]["emulated"] else gate["device"]["serial"]
-    if not gate["armed"]:
-        return [f"Gate ({device}): disarmed; {gate['reason']}.", *harm_lines(gate)]
-    return [
-        f"Gate ({device}): armed for {gate['subject']} on {gate['map']}, {gate['armed_for_s']:.0f} s left.",
-        *(
-            f"Dose in {d['window_s']} s: {d['total_uc']:.4g} of {d['max_total_uc']:g} µC."
-            for d in gate["dose"]
-        ),
-        "Time on in 24 hours: {:.0f} of {:g} s.".format(*gate["on_today_s"]) if gate["on_today_s"] else "",
-        *_attest_lines(gate),
-        *harm_lines(gate),
-    ]
-
-
-def session_lines(status: dict[str, Any]) -> list[str]:
-    if status["state"] == "idle":
-        return ["No session.", status["reason"]]
-    reason = f"; {status['reason']}" if status["reason"] else ""
-    progress = f"{status['stimuli']} of {status['max_trials']} trials"
-    lines = [f"Session {status['session']} ({status['subject']}), {progress}: {status['state']}{reason}."]
-    if trial := status["pending"]:
-        stages = {
-            "proposed": "is next",
-            "sending": "is being delivered",
-            "between": "is between its blocks",
-            "measuring": "is being recorded",
-            "awaiting": "awaits an answer",
-        }
-        lines.append(f"Trial {trial['number']} {stages[trial['stage']]}.")
-        if trial["stage"] == "awaiting" and status["asks"].keys() - {"response"}:
-            asked = " ".join("RESPONSE" if name == "response" else f"{name}=VALUE" for name in status["asks"])
-            lines.append(f"Give it with: stimloop respond {trial['number']} {asked}")
-    lines += [f"Note: {note}." for note in (*status["device_notes"], *status["warm_start"])]
-    lines += [f"Manual or sham trials in the queue: {status['queued']}."] * bool(status["queued"])
-    lines += [f"Restricted: {name} to {low:g}:{high:g}." for name, (low, high) in status["ranges"].items()]
-    for key, words in (("excluded", "Excluded"), ("unusable", "Without a good, recent impedance")):
-        if status[key]:
-            lines.append(f"{words}: electrodes {', '.join(map(str, status[key]))}.")
-    if (best := status["best"]) and best["thresholds"]:
-        lines.append(f"Thresholds{' so far' * (status['state'] != 'finished')}, in µA:")
-        for key in filter(best.get, ("electrodes", "thresholds")):
-            lines.append(f"{key} = [{', '.join(f'{each:.10g}' for each in best[key])}]")
-        lines += [f"Note: {note}." for note in best["notes"]]
-    elif best:
-        title = "Recommended" if status["state"] == "finished" else "Best so far"
-        expected = f"{status['quantity']} of {best['mean']:.3g} (sd {best['sd']:.2g})"
-        lines.append(f"{title}, with an expected {expected}:")
-        lines += _setting_lines(best["params"], status["electrodes"])
-        lines += [*_thrift_lines(best, status["electrodes"]), *_curve_lines(best)]
-        lines += [f"Note: {note}." for note in best["notes"]]
-    elif status["state"] == "finished" and status["best_is_current"] and "recommended" not in reason:
-        lines.append("There is no recommendation. It takes an answered trial within the present limits.")
-    return lines
-
-
-def _setting_lines(params: dict[str, Any], electrodes: list[int]) -> list[str]:
-    lines = []
-    for name, value in params.items():
-        lines += (
-            _electrode_lines(name, electrodes, value) if isinstance(value, list) else [f"  {name} = {value}"]
-        )
-    return lines
-
-
-def _thrift_lines(best: dict[str, Any], electrodes: list[int]) -> list[str]:
-    def brief(point: dict[str, Any]) -> str:
-        values = (
-            f"{sum(value):g} in total" if isinstance(value, list) else f"{name} = {value}"
-            for name, value in point["params"].items()
-        )
-        return f"{point['mean']:.3g} at {', '.join(values)}"
-
-    lines, cheaper = [], best["trade_off"][:-1]
-    if (point := best["thriftiest"]) and point["params"] != best["params"]:
-        lines.append(f"As good to within that sd, at {point['mean']:.3g}, for the least charge:")
-        lines += _setting_lines(point["params"], electrodes)
-    if cheaper:  # about three, spread from the cheapest up
-        lines.append(f"With less charge: {'; '.join(map(brief, cheaper[:: -(-len(cheaper) // 3)]))}.")
-    return lines
-
-
-def _curve_lines(best: dict[str, Any]) -> list[str]:
-    def setting(point: dict[str, Any]) -> str:
-        return ", ".join(f"{name} = {value}" for name, value in point["params"].items())
-
-    lines = ["That is the least charge on this iso-response curve, with 95% intervals:"] * any(
-        point["params"] == best["params"] for point in best["curve"]
-    )
-    for point in best["curve"]:
-        beyond = "" if point["within_reach"] else ", beyond the safe steps so far"
-        lines.append(
-            f"  {setting(point)}: {point['mean']:.3g} ({point['low']:.3g} to {point['high']:.3g}){beyond}"
-        )
-    for check in best["validation"]:
-        seen, verdict = (
-            ", ".join(f"{each:.3g}" for each in check["responses"]),
-            "agrees" if check["agrees"] else "DISAGREES",
-        )
-        point, outside = check["point"], check["outside_band"]
-        lines.append(f"Validation at {setting(point)}: {seen} against {point['mean']:.3g}; {verdict}.")
-        lines.append(f"  The true response is outside the model's band with probability {outside:.2f}.")
-    return lines
-
-
-def _electrode_lines(name: str, electrodes: list[int], values: list[float]) -> list[str]:
-    used = sorted(
-        (pair for pair in zip(electrodes, values, strict=True) if pair[1]), key=lambda pair: -pair[1]
-    )
-    cells = [f"{electrode:>6}: {value:<4g}" for electrode, value in used]
-    rows = ["".join(cells[i : i + 6]).rstrip() for i in range(0, len(cells), 6)]
-    return [f"  {name} by electrode, {sum(values):g} in total; any other is 0", *rows]

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stimloop.cli.gate import mark_adverse
 from stimloop.console.forms import Field, Form, answer_fields
 from stimloop.console.latch import Latch
 from stimloop.console.link import Link, Status
+from stimloop.daemon.adverse import mark_adverse
 from stimloop.service.caller import issued_ns
 from stimloop.service.errors import Refusal, Unreachable
 
@@ -108,7 +108,7 @@ class Controls:
         if key in ("up", "down"):
             self.scroll = max(0, self.scroll + (1 if key == "down" else -1))
         elif key == "escape":
-            self._say("No adverse event was marked. The gate stays stopped." * self.marking)
+            self._say("No adverse event was marked. The gate stays stopped." if self.marking else "")
             self._dismiss()
         elif form and (self.dialog or form.begun):
             form.press(key)
@@ -168,7 +168,7 @@ class Controls:
         if not (last := self.last):
             return ""
         said = last["response"] if isinstance(last["response"], str) else f"{last['response']:g}"
-        return f": {said}" + f" (trial {last['number']})" * (not self.blind)
+        return f": {said}" if self.blind else f": {said} (trial {last['number']})"
 
     def _ask_void(self) -> None:
         if not self._awaited:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from stimloop.cli.text import number
+from stimloop.service.text import number
 
 MAX_TYPED = 200
 KEYS = {"first": "1", "second": "2"}  # any other word is given by its initial

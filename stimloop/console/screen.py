@@ -4,9 +4,9 @@ import re
 import textwrap
 from typing import Any
 
-from stimloop.cli.text import ceiling_text, session_lines
 from stimloop.console.controls import Controls
 from stimloop.console.link import Status
+from stimloop.status_text import ceiling_text, session_lines
 
 Line = list[tuple[str, str]]
 
@@ -36,13 +36,13 @@ def draw(controls: Controls, width: int, height: int) -> list[Line]:
         return "; ".join(each[0] for each in HARMLESS.finditer(text)) or "blinded; see stimloop status"
 
     session, gate, blind = controls.session, controls.gate, controls.blind
-    top = [_banner(_title(session) + "   BLINDED" * blind, "bold reverse", width), []]
+    top = [_banner(_title(session) + ("   BLINDED" if blind else ""), "bold reverse", width), []]
     # The alarm that another process raised counts as much as our own.
     if controls.alarm or (isinstance(gate, dict) and "cut the power" in gate["reason"]):
         top[1] = _banner("STOP NOT CONFIRMED: cut the power", DANGER, width)
     top += _panel(controls, width)
     top += _wrap(f"Last answer{controls.last_text()}", width) if controls.last else []
-    refusal = f"Refused: {told(controls.refusal)}. " * bool(controls.refusal)
+    refusal = f"Refused: {told(controls.refusal)}. " if controls.refusal else ""
     top += _wrap(refusal + controls.message, width, WARN)
     if isinstance(session, str):
         top += _wrap(f"Trying again each second: {session}", width)
@@ -141,7 +141,7 @@ def _meter(label: str, used: float, limit: float, unit: str, width: int) -> Line
 def _details(session: Status, width: int) -> list[Line]:
     lines: list[Line] = [[]]
     if (trial := session["pending"]) and session["state"] != "finished":
-        origin = f" ({trial['origin']})" * (trial["origin"] != "optimizer")
+        origin = "" if trial["origin"] == "optimizer" else f" ({trial['origin']})"
         names = ["first: ", "second: "] if trial["pair"] else [""]
         lines += _wrap(f"Trial {trial['number']}{origin}", width, BOLD)
         for name, params in zip(names, trial["pair"] or [trial["params"]], strict=True):

@@ -102,7 +102,7 @@ def spread(items: list[T], most: int) -> list[T]:
 
 
 def scored(count: int) -> str:
-    return f"{count} scored trial{'s' * (count != 1)}"
+    return "1 scored trial" if count == 1 else f"{count} scored trials"
 
 
 def label(name: str) -> str:

@@ -125,7 +125,7 @@ def restricted(shown: results.Restricted) -> Plot:
         bars = page.axes.bar(
             range(len(colours)), [level.probability for level in shown.levels], color=colours
         )
-        page.axes.bar_label(bars, ["*" * level.significant for level in shown.levels])
+        page.axes.bar_label(bars, ["*" if level.significant else "" for level in shown.levels])
         names = [f"{level.value:g}\n({level.shown})" for level in shown.levels]
         named = range(0, len(names), -(-len(names) // 13) or 1)
         page.axes.set_xticks(named, [names[i] for i in named])
@@ -136,7 +136,9 @@ def restricted(shown: results.Restricted) -> Plot:
             ylim=(0, 1.08),
         )
         held = ", ".join(f"{name} from {low:g} to {high:g}" for name, (low, high) in shown.within.items())
-        caption = f"Pairs with {held}. " * bool(held) + "A star is significant after FDR correction."
+        caption = "A star is significant after FDR correction."
+        if held:
+            caption = f"Pairs with {held}. {caption}"
         return page.plot(f"Preference by {label(shown.parameter)}", caption)
 
 

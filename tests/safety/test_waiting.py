@@ -12,7 +12,7 @@ from stimloop.firmware_bridge.stimulus import Channel, Train
 from stimloop.hil.virtual.rig import SUBJECT, UID
 from stimloop.safety.waiting import Listening
 from stimloop.service.caller import Caller
-from stimloop.service.dispatch import Dispatcher, method_of
+from stimloop.service.dispatch import Dispatcher, request_of
 from stimloop.service.errors import Refusal
 from stimloop.service.server import Server
 
@@ -122,9 +122,9 @@ def test_on_the_socket_a_stop_passes_a_slow_request_and_nothing_else_does(folder
 
     with closing(Server(path, None, 1000)) as server:
         waiter.listen = lambda bell: server.serve_urgent(
-            dispatcher.handle, lambda line: method_of(line) == "stop", bell
+            dispatcher.handle, lambda line: request_of(line).method == "stop", bell
         )
         (operator := threading.Thread(target=operate)).start()
         while operator.is_alive():
             server.serve(dispatcher.handle, 0.01)
-    assert (order, replies, method_of(b"not JSON")) == (["stop", "slow", "other"], [None] * 3, "")
+    assert (order, replies, request_of(b"not JSON").method) == (["stop", "slow", "other"], [None] * 3, "")

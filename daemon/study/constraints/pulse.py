@@ -19,7 +19,8 @@ from stimloop.daemon.study.stimulus.pulse import PulseTrains
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.models.problem import Envelope, Limit, Proviso
 from stimloop.models.space.region import NothingAllowed
-from stimloop.safety.checks import UNBOUNDED, OnElectrode, Strength
+from stimloop.safety.checks import OnElectrode, Strength
+from stimloop.safety.constants import UNBOUNDED
 from stimloop.safety.limits import Limits, Map
 from stimloop.safety.views import Allowance
 

@@ -11,7 +11,8 @@ from stimloop.daemon.study.stimulus.sine import SineTrains
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.models.problem import Envelope, Limit
 from stimloop.models.space.region import NothingAllowed, Region
-from stimloop.safety.checks import UNBOUNDED, Strength
+from stimloop.safety.checks import Strength
+from stimloop.safety.constants import UNBOUNDED
 from stimloop.safety.limits import Limits, Montage
 from stimloop.safety.views import Allowance
 

@@ -9,14 +9,13 @@ from msgspec import Meta, Struct
 from stimloop.firmware_bridge.stimulus import Stimulus
 from stimloop.safety import records
 from stimloop.safety.checks import Strength, strength
+from stimloop.safety.constants import HEARD, MAX_NOTE
 from stimloop.safety.dummy_load import DUMMY_LOAD
 from stimloop.safety.gate import Gate
 from stimloop.safety.harm import ceiling_below, side_effect_of
-from stimloop.safety.records import MAX_NOTE, Name, Reason
+from stimloop.safety.records import Name, Reason
 from stimloop.safety.views import InForce
 from stimloop.service.errors import Refusal, StorageError
-
-HEARD = "heard"  # the data of a refusal that came after the gate had done all it could with an event
 
 
 class Blamed(Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,7 +28,7 @@ class Blamed(Struct, frozen=True, forbid_unknown_fields=True):
 Blame = Blamed | list[Blamed] | None
 
 
-class HarmDesk:
+class HarmCommands:
     def __init__(self, gate: Gate) -> None:
         self._gate, self._ledgers = gate, gate.ledgers
 
