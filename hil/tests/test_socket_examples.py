@@ -1,4 +1,4 @@
-"""The scripts of docs/socket.md, against a real gate and daemon."""
+"""The scripts of docs/reference/socket.md, against a real gate and daemon."""
 
 import csv
 import io
@@ -82,7 +82,7 @@ def test_the_stop_button_confirms_or_says_to_cut_the_power(rig, script):
 
 
 def test_the_manual_shows_the_scripts_as_they_are(examples):
-    manual = (examples.parent / "docs/socket.md").read_text()
+    manual = (examples.parent / "docs/reference/socket.md").read_text()
     scripts = list((examples / "scripts").glob("*.*"))
     assert len(scripts) == 5
     assert [each.name for each in scripts if each.read_text() not in manual] == []
