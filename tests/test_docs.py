@@ -1,13 +1,17 @@
 """The manual's links resolve, its files load, its commands parse, and its examples run."""
 
 import contextlib
+import csv
 import grp
 import json
+import os
 import pwd
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -33,17 +37,24 @@ SHELL = ("", "sh", "bash")  # an indented block has no language
 SHORTER = {"simulate": ["--runs", "1", "--trials", "5", "--jobs", "1"], "rehearse": ["--trials", "1"]}
 # How many fenced blocks of Python and shell each page has, and so how many are run: here, unless it says.
 RUN = {
-    "docs/choices.md": 1,
-    "docs/devices.md": 1,
-    "docs/export.md": 1,
-    "docs/python.md": 2,
-    "docs/sessions.md": 2,  # the first by hil/tests/test_session.py
-    "docs/signals.md": 1,
-    "docs/simulators.md": 1,
-    "docs/socket.md": 3,  # by hil/tests/test_socket_examples.py
-    "docs/tacs.md": 2,
-    "docs/thresholds.md": 1,
+    "docs/guide/afterwards.md": 1,
+    "docs/guide/array.md": 2,
+    "docs/guide/first-session.md": 6,
+    "docs/guide/side-effects.md": 2,
+    "docs/guide/tacs.md": 1,
+    "docs/guide/thresholds.md": 1,
+    "docs/guide/trouble.md": 3,
+    "docs/reference/choices.md": 1,
+    "docs/reference/commands.md": 2,  # the first by hil/tests/test_session.py
+    "docs/reference/devices.md": 1,
+    "docs/reference/export.md": 1,
+    "docs/reference/python.md": 2,
+    "docs/reference/signals.md": 1,
+    "docs/reference/simulators.md": 1,
+    "docs/reference/sines.md": 1,
+    "docs/reference/socket.md": 3,  # by hil/tests/test_socket_examples.py
 }
+SINES = ("docs/guide/tacs.md", "docs/reference/sines.md")
 
 
 def text(page):
@@ -104,8 +115,33 @@ def run_python(page, containing, **names):
 
 
 def write_study(kind):
-    study = next(each for each in blocks("docs/study.md", "toml") if f'[response]\nkind = "{kind}"' in each)
+    study = next(
+        each for each in blocks("docs/reference/study.md", "toml") if f'[response]\nkind = "{kind}"' in each
+    )
     Path("study.toml").write_text(study, "utf-8")
+
+
+def guide(name):
+    return blocks(f"docs/guide/{name}.md", "sh")
+
+
+def saved_study(name):
+    return f"cat > study.toml <<'END'\n{blocks(f'docs/guide/{name}.md', 'toml')[0]}END\n"
+
+
+def typed(*steps):
+    """Run these in one shell, as a reader would, and return what it printed."""
+    script = "\n".join(["trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT", *steps])
+    assert "stimloop stop" not in script, "with no --dir it would reach every gate of this machine"
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = subprocess.run(["timeout", "300", "bash", "-ec", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def first_row(path):
+    with open(path, encoding="utf-8") as file:
+        return next(csv.DictReader(file))
 
 
 @pytest.fixture
@@ -132,8 +168,8 @@ def test_the_files_that_the_manual_names_exist():
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 
-def test_the_readme_lists_every_page_and_extra():
-    listed = {path for path, _ in links("README.md")}
+def test_the_readme_and_the_index_list_every_page_and_extra():
+    listed = {path for page in ("README.md", "docs/README.md") for path, _ in links(page)}
     assert [page for page in PAGES if ROOT / page not in listed] == ["README.md"]
     extras = tomllib.loads(text("pyproject.toml"))["project"]["optional-dependencies"]
     assert [name for name in extras if f"`{name}`" not in text("README.md")] == []
@@ -153,13 +189,14 @@ def test_every_command_parses():
                 try:
                     top.parse_args([re.sub(r"^(N|[A-Z]{2,})$", "1", each) for each in words if each != "..."])
                 except SystemExit as error:
-                    wrong += [(page, words)] * bool(error.code)
+                    if error.code:
+                        wrong.append((page, words))
     assert wrong == []
     assert seen > 100
 
 
-def test_every_verb_is_in_the_manual():
-    manual = "".join(map(text, PAGES))
+def test_every_verb_is_on_the_page_of_commands():
+    manual = text("docs/reference/commands.md")
     assert [verb for verb in verbs(parser()) if not re.search(rf"(`|stimloop ){verb}\b", manual)] == []
 
 
@@ -170,7 +207,7 @@ def test_every_toml_block_loads(page, monkeypatch):
     monkeypatch.setattr(
         "pwd.getpwnam", lambda name: pwd.struct_passwd((name, "", 60_001, 60_001, "", "", ""))
     )
-    example = "examples/tacs" if page == "docs/tacs.md" else "examples/vagus"
+    example = "examples/tacs" if page in SINES else "examples/vagus"
     for block in blocks(page, "toml"):
         data = tomllib.loads(block)
         if "project" in data:
@@ -193,18 +230,44 @@ def test_no_example_is_left_out():
     assert {page: count for page, count in counts.items() if count} == RUN
 
 
+def test_the_first_session_and_what_follows_it(here):
+    init, *rest = guide("first-session")
+    printed = typed(init, saved_study("first-session"), *rest, *guide("afterwards"))
+    assert "The rig permits 100.0% of its space" in printed
+    assert first_row("my-rig/trials.csv")["response"] == "4"
+    assert Path("my-rig/report.html").exists()
+
+
+def test_the_guides_to_arrays_trouble_and_thresholds(here):
+    init, check, services, start, respond, _ = guide("first-session")
+    array = init, saved_study("array"), check, services, start, respond, guide("array")[1]
+    thresholds = "stimloop finish", "cp ../examples/cortex/thresholds.toml .", *guide("thresholds")
+    printed = typed(*array, *guide("trouble"), *thresholds, "stimloop export --output trials.csv")
+    assert "Adverse-event ceiling" in printed
+    assert first_row("my-rig/trials.csv")["response"] == "no"
+
+
+def test_the_guide_to_side_effects(here):
+    shutil.copytree(ROOT / "examples/dbs", here, dirs_exist_ok=True)
+    typed(guide("first-session")[2], guide("side-effects")[1], "stimloop export --output trials.csv")
+    row = first_row("trials.csv")
+    assert (float(row["response"]), float(row["tingling"])) == (6.5, 1)
+
+
 def test_the_optimiser_examples(here):
     write_study("rating")
-    optimizer = run_python("docs/python.md", "Optimizer(Study")["optimizer"]
+    optimizer = run_python("docs/reference/python.md", "Optimizer(Study")["optimizer"]
     assert optimizer.best().params["current_ua"][0] >= 35
     write_study("preference")
-    names = run_python("docs/choices.md", "trial.pair", optimizer=Optimizer(Study.load("study.toml")))
+    names = run_python(
+        "docs/reference/choices.md", "trial.pair", optimizer=Optimizer(Study.load("study.toml"))
+    )
     assert names["optimizer"].best().params == names["second"]
 
 
 def test_the_contract_example():
     """Its tests need a lab's own device. hil/tests/test_contract.py runs them on the emulators."""
-    suite = run_python("docs/devices.md", "DriverContract")["TestMyBox"]
+    suite = run_python("docs/reference/devices.md", "DriverContract")["TestMyBox"]
     assert issubclass(suite, DriverContract)
     assert {name for name in vars(suite) if name[0] != "_"} <= set(vars(DriverContract))
 
@@ -218,7 +281,7 @@ def test_measuring_a_file(here):
     t_ms = np.arange(-30, 600) / 30
     uv = 50 * np.sin(np.pi * t_ms) * (abs(t_ms - 5) < 1) + np.random.default_rng(0).normal(0, 0.5, 630)
     np.savetxt("cuff.csv", np.c_[t_ms, uv], delimiter=",", header="time_ms,ch1_uV", comments="")
-    run_page("docs/signals.md", "measure")
+    run_page("docs/reference/signals.md", "measure")
 
 
 def test_simulating(here):
@@ -226,8 +289,15 @@ def test_simulating(here):
         shutil.copy(ROOT / "examples/vagus" / name, name)
     rows = [(ua, hz, -ua * hz / 2000) for ua in (100, 900, 1700, 2500) for hz in (2, 10, 20)]
     np.savetxt("pilot.csv", rows, "%g", ",", header="current_ua,frequency_hz,response", comments="")
-    run_page("docs/simulators.md", "simulate", "rehearse")
-    run_page("docs/thresholds.md", "simulate")
+    for words in commands(blocks("docs/reference/simulators.md", "sh")[0]):
+        run(words)
+    cortex = text("examples/cortex/study.toml")
+    Path("copy.toml").write_text(re.sub(r'kind = "rating".*\n.*\n.*', 'kind = "preference"', cortex), "utf-8")
+    run_page("docs/measurements/choices.md", "simulate")
+    Path("study.toml").write_text(blocks("docs/guide/array.md", "toml")[0], "utf-8")
+    run_page("docs/guide/array.md", "simulate")
+    shutil.copytree(ROOT / "examples/dbs", here, dirs_exist_ok=True)
+    run_page("docs/guide/side-effects.md", "rehearse")
 
 
 def test_sessions_and_what_follows_them(here, monkeypatch, capsys):
@@ -247,11 +317,10 @@ def test_sessions_and_what_follows_them(here, monkeypatch, capsys):
         for verb in ("emulate", "gate", "serve"):
             bench.start(verb)
         bench.enroll("S01")
-        bench.enroll("S03", measure=False)
 
         bench.arm("S01", map="utah")
         ratings = iter(np.random.default_rng(0).integers(8, size=100).tolist())
-        run_python("docs/python.md", "Client(", input=lambda _: next(ratings))
+        run_python("docs/reference/python.md", "Client(", input=lambda _: next(ratings))
         assert client.status()["stimuli"] == 20
         for _ in range(2, 6):
             bench.arm("S01", map="utah")
@@ -260,28 +329,28 @@ def test_sessions_and_what_follows_them(here, monkeypatch, capsys):
                 client.respond(trial["number"], next(ratings))
             client.finish()
 
-        run_page("docs/export.md", "export")
+        run_page("docs/reference/export.md", "export")
         assert len(json.loads(Path("s3.json").read_text())["trials"]) == 3
         for name in ("trials.csv", "other.csv"):
             run(["export", "--session", "4", "--output", name])
         shutil.copytree(folder / "sessions", "copy")
         runpy.run_path("examples/retina/write_fields.py")
-        run_page("docs/analysis.md", "analyze")
-        for words in commands(blocks("docs/report.md", "")[0]):
+        run_page("docs/reference/analysis.md", "analyze")
+        for words in commands(blocks("docs/reference/report.md", "")[0]):
             run([*words, "--force"])
 
-        for page in ("docs/sessions.md", "docs/thresholds.md"):
-            bench.arm("S01", map="utah")
-            run([words for words in commands(blocks(page, "sh")[-1]) if words[0] == "start"][-1])
-            assert client.status()["state"] == "running"
-            client.finish()
+        bench.arm("S01", map="utah")
+        run(*commands(blocks("docs/reference/commands.md", "sh")[-1]))
+        assert client.status()["state"] == "running"
+        client.finish()
 
-        for words in commands(blocks("docs/tacs.md", "sh")[0]):
+        shutil.copy("examples/tacs/study.toml", "study.toml")
+        for words in commands(blocks("docs/guide/tacs.md", "sh")[0]):
             if words[0] == "respond":
                 until(lambda: (client.status()["pending"] or {}).get("stage") == "awaiting")
                 capsys.readouterr()
                 with contextlib.suppress(EOFError):
-                    run_python("docs/tacs.md", "cues", print=show_once)
+                    run_python("docs/reference/sines.md", "cues", print=show_once)
                 assert capsys.readouterr().out == "Which was stronger?\n"
             run(words)
         assert client.status()["questionnaire"]

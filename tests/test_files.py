@@ -25,7 +25,9 @@ def write(tmp_path):
 
 
 def test_the_studies_in_the_manual_load(examples, write):
-    blocks = re.findall(r"```toml\n(.*?)```", (examples.parent / "docs/reference/study.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```toml\n(.*?)```", (examples.parent / "docs/reference/study.md").read_text(), re.DOTALL
+    )
     studies = [Study.load(write(block)) for block in blocks if "[response]" in block]
     assert [study.response.kind for study in studies] == ["rating", "value", "preference"]
     assert len(Optimizer(studies[0]).ask().params["current_ua"]) == 4

@@ -33,7 +33,10 @@ def framed(payload):
 
 
 def test_the_frame_in_the_manual_is_what_is_sent(examples):
-    assert encode(5, protocol.Heartbeat(9)).hex(" ") in (examples.parent / "docs/reference/protocol.md").read_text()
+    assert (
+        encode(5, protocol.Heartbeat(9)).hex(" ")
+        in (examples.parent / "docs/reference/protocol.md").read_text()
+    )
 
 
 @given(st.lists(st.tuples(u32, messages), max_size=5), st.integers(1, 50))

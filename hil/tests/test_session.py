@@ -202,7 +202,9 @@ def test_a_second_daemon_is_refused_and_the_daemon_cannot_arm(rig, verb):
 
 
 def test_the_rehearsal_in_the_manual_runs_as_written(examples, folder):
-    script = re.search(r"```sh\n(.*?)```", (examples.parent / "docs/reference/commands.md").read_text(), re.DOTALL)[1]
+    script = re.search(
+        r"```sh\n(.*?)```", (examples.parent / "docs/reference/commands.md").read_text(), re.DOTALL
+    )[1]
     env = os.environ | {"TMPDIR": str(folder), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     guard = "trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n"
     subprocess.run(["bash", "-ec", guard + script], cwd=examples.parent, env=env, check=True, timeout=120)
