@@ -48,6 +48,7 @@ RUN = {
     "docs/reference/commands.md": 2,  # the first by hil/tests/test_session.py
     "docs/reference/devices.md": 1,
     "docs/reference/export.md": 1,
+    "docs/reference/measures.md": 1,  # by hil/tests/test_own_measure.py
     "docs/reference/python.md": 2,
     "docs/reference/signals.md": 1,
     "docs/reference/simulators.md": 1,
