@@ -47,8 +47,8 @@ def ours(strategy: str, task: Task, waits_s: list[float] | None = None) -> Itera
 
 def matched(task: Task) -> Iterator[int]:
     """PairwiseGP with our features, kernel and kind of first pair, and EUBO over every pair."""
-    space, rng = Space(study := study_of(task)), np.random.default_rng(task.seed)
-    prior = Duels(study, space, task.seed).prior
+    space, rng = Space(study_of(task)), np.random.default_rng(task.seed)
+    prior = Duels(space, task.seed).prior
     stimuli = rng.permutation(space.distinct(np.array(task.options, dtype=float)))
     numbers = [task.options.index(tuple(each)) for each in stimuli]
     points, duels = prior.points(stimuli), []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stimloop.daemon.optimizer.messages import Kind, Question, Thinker, Thought
+from stimloop.daemon.optimizer.messages import Kind, OptimizerLink, Question, Reply
 from stimloop.daemon.session import events
 from stimloop.daemon.session.journal import Journal
 from stimloop.daemon.session.state import Session
@@ -33,13 +33,13 @@ class Job(NamedTuple):
     question: Question
     session: Session
     revision: int
-    future: Future[Thought]
+    future: Future[Reply]
     deadline_ns: int
 
 
 class Scheduler:
-    def __init__(self, thinker: Thinker, clock: Clock, deadline_s: float = THINK_DEADLINE_S) -> None:
-        self._thinker, self._clock, self._deadline_s = thinker, clock, deadline_s
+    def __init__(self, optimizer: OptimizerLink, clock: Clock, deadline_s: float = THINK_DEADLINE_S) -> None:
+        self._optimizer, self._clock, self._deadline_s = optimizer, clock, deadline_s
         self.job: Job | None = None
         self._prepared: object = None
 
@@ -88,25 +88,25 @@ class Scheduler:
             return
         self.job, session = None, job.session
         if error := job.future.exception() if job.future.done() else f"no answer in {self._deadline_s:g} s":
-            self._thinker.reset()
+            self._optimizer.reset()
             session.best, session.best_revision = None, session.revision  # do not try for ever
             raise OptimiserFailed(error)
         if session is not journal.session:
             return
-        thought = job.future.result()
-        if thought.fits:
-            journal.note(events.Learned(thought.fits))
+        reply = job.future.result()
+        if reply.fits:
+            journal.note(events.Learned(reply.fits))
         if job.revision != session.revision:
             return
         if job.question.kind == "recommend":
-            _recommend(journal, thought.best)
+            _recommend(journal, reply.best)
         elif job.question.kind != "prepare" and session.state == "running" and not session.pending:
-            _propose(journal, job.question, thought)
+            _propose(journal, job.question, reply)
 
     def _ask(self, session: Session, kind: Kind) -> None:
         question = session.question(kind)
         deadline_ns = self._clock.live_ns() + round(self._deadline_s * 1e9)
-        self.job = Job(question, session, session.revision, self._thinker.ask(question), deadline_ns)
+        self.job = Job(question, session, session.revision, self._optimizer.ask(question), deadline_ns)
 
 
 def outdated(session: Session, trial: Trial) -> str | None:
@@ -123,12 +123,12 @@ def outdated(session: Session, trial: Trial) -> str | None:
     return "the history or the limits changed" if trial.revision != session.revision else None
 
 
-def _propose(journal: Journal, question: Question, thought: Thought) -> None:
-    session, setting = journal.session, thought.setting
-    if reason := _all_given(session) if question.kind == "conclude" else thought.finished:
+def _propose(journal: Journal, question: Question, reply: Reply) -> None:
+    session, setting = journal.session, reply.setting
+    if reason := _all_given(session) if question.kind == "conclude" else reply.finished:
         if not session.study.validation:
             raise Done(reason)
-        return journal.note(events.Validating(reason, thought.best))
+        return journal.note(events.Validating(reason, reply.best))
     rows = np.atleast_2d([] if setting is None else setting)
     shaped = rows.shape == (session.study.response.stimuli, len(session.space.names))
     if not (shaped and session.constraints.region(question.envelope).contains(rows).all()):

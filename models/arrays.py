@@ -14,6 +14,11 @@ Bools = NDArray[np.bool_]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def evenly(values: Floats, count: int) -> Floats:
+    """Up to `count` of the values, evenly spaced from the first to the last."""
+    return np.asarray(values[np.unique(np.linspace(0, len(values) - 1, count).round().astype(int))])
+
+
 def compiled(*, fastmath: bool = False) -> Callable[[Function], Function]:
     """Compile with numba on first call, and keep the machine code on disk."""
     import numba  # here, so that reading a study does not load it

@@ -1,18 +1,18 @@
 """The trials that teach the model, and the recommendation that comes of them."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from stimloop.models.arrays import Floats
-from stimloop.models.measures.base import Measure
+from stimloop.models.arrays import Bools, Floats
 from stimloop.models.problem import MAX_TRIALS
 from stimloop.models.space.axes import Params, Space
 
 USUAL_TRIAL_S, SHORTEST_TRIAL_S = 5.0, 1.0  # from one stimulus to the next
+Z95 = 1.96
 
 Told = Iterable[tuple[Params, float]]
 
@@ -27,6 +27,26 @@ class Point(Struct, frozen=True):
     high: float
     noise_sd: float  # of one response about it
     within_reach: bool  # whether the search would allow it now
+
+
+class Prediction(NamedTuple):
+    """The same of many settings, with one value for each."""
+
+    mean: Floats
+    sd: Floats
+    low: Floats
+    high: Floats
+    noise_sd: Floats
+
+    @classmethod
+    def of(cls, mean: Floats, sd: Floats, noise_sd: Floats, value: Callable[[Floats], Floats]) -> Self:
+        """From a normal posterior on a model's own scale, which `value` turns into the response's."""
+        low, high = np.sort([value(mean - Z95 * sd), value(mean + Z95 * sd)], axis=0)
+        return cls(value(mean), np.abs(value(mean + sd) - value(mean - sd)) / 2, low, high, noise_sd)
+
+    def points(self, space: Space, settings: Floats, within_reach: Bools | bool = True) -> list[Point]:
+        columns = (each.tolist() for each in np.broadcast_arrays(*self, within_reach))
+        return [Point(space.params(setting), *row) for setting, *row in zip(settings, *columns, strict=True)]
 
 
 class Check(Struct, frozen=True):
@@ -119,13 +139,16 @@ class History(NamedTuple):
             self.earlier,
         )
 
-    def remarks(self, best: Floats, space: Space, response: Measure) -> tuple[str, ...]:
-        """What someone who acts on the recommendation should know."""
-        if len(self.responses) > 1 and not np.ptp(self.responses):
-            same = self.responses[0]
-            cause = {
-                response.low: "; check the contacts, or allow stronger stimuli",
-                response.high: "; the scale is saturated",
-            }.get(same, "")
-            return (f"every response so far is {same:g}, so no setting is known to beat another{cause}",)
-        return space.edges(best)
+    def averaged(self) -> "History":
+        """One trial for each setting, at the place of its first, with the mean of its repeats."""
+        _, firsts, which, counts = np.unique(
+            self.settings, axis=0, return_index=True, return_inverse=True, return_counts=True
+        )
+
+        def means(values: Floats) -> Floats:
+            sums = np.zeros((len(counts), *values.shape[1:]))
+            np.add.at(sums, which.ravel(), values)
+            return np.asarray((sums.T / counts).T[firsts.argsort()])
+
+        kept, measured = np.sort(firsts), map(means, (self.responses, self.side_effects, self.covariates))
+        return History._make([self.settings[kept], *measured, self.times_s[kept], self.earlier])

@@ -62,7 +62,7 @@ def test_a_warped_and_warm_search_is_the_same_in_any_units(unit, offset):
         earlier = survey(lambda params: unit * respond(params) + offset, 12)
         optimizer = Optimizer(Study(PLANE, VALUE), 0, [earlier])
         tried = run(optimizer, lambda params: unit * respond(params) + offset, 12)
-        assert isinstance(optimizer._planner._belief(optimizer._history()).scale, general.Warped)
+        assert isinstance(optimizer._planner.search.belief(optimizer._history()).scale, general.Warped)
         return tried, pytest.approx((optimizer.best().mean - offset) / unit)
 
     (plain, mean), (changed, same) = search(1, 0), search(unit, offset)

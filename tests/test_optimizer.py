@@ -8,11 +8,11 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from stimloop import Optimizer, Study
-from stimloop.models import planner
 from stimloop.models.gp import learning
 from stimloop.models.measures.answered import Rating
 from stimloop.models.measures.base import Measure
 from stimloop.models.problem import Limit, Parameter
+from stimloop.models.search import base
 from stimloop.models.search.published import bophos
 
 STRATEGIES = ["default", "bophos", "random"]
@@ -202,8 +202,8 @@ def test_blas_is_held_to_one_thread_inside_and_restored_after(monkeypatch):
     def threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
-    seen, region = [], planner.Region
-    monkeypatch.setattr(planner, "Region", lambda *args: seen.append(threads()) or region(*args))
+    seen, region = [], base.Region
+    monkeypatch.setattr(base, "Region", lambda *args: seen.append(threads()) or region(*args))
     with threadpool_limits(2, user_api="blas"):
         before = threads()
         Optimizer(array()).ask()

@@ -11,8 +11,9 @@ from stimloop.models.measures.answered import Preference
 from stimloop.models.measures.base import Measure
 from stimloop.models.planner import Planner
 from stimloop.models.problem import Envelope
-from stimloop.models.search.duels import Brochu, Duels
+from stimloop.models.search.duels import Duels
 from stimloop.models.search.pair_values import best_options, expected_gain, knowledge_gradient
+from stimloop.models.search.published.brochu import Brochu
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import NothingAllowed
 
@@ -59,7 +60,7 @@ def test_the_posterior_is_botorchs():
     from benchmarks.preference_matched import matched_model
 
     space, rng = Space(study()), np.random.default_rng(0)
-    prior = LatentPrior(space, Duels(study(), space, 0).prior.hyper)  # PairwiseGP has no slips or bias
+    prior = LatentPrior(space, Duels(space, 0).prior.hyper)  # PairwiseGP has no slips or bias
     stimuli = np.array([(hz, deg) for hz in (0, 3, 8, 19, 41, 100) for deg in (0, 120, 330)][2:], float)
     duels = np.array([rng.choice(12, 2, replace=False) for _ in range(25)])  # four are never shown
     answers = rng.integers(2, size=25)
@@ -107,7 +108,7 @@ def test_the_papers_method_keeps_its_best_so_far_in_every_pair():
     settings = [[space.setting(each) for each in pair] for pair in pairs]
     answers = [answer(*pair) == "first" for pair in pairs]
     for count in range(1, 8):
-        latent = Brochu(study(), space, 0).latent(history_of(space, settings[:count], answers[:count]))
+        latent = Brochu(space, 0).latent(history_of(space, settings[:count], answers[:count]))
         assert space.params(latent.tried[latent.mean(latent.tried).argmax()]) in pairs[count]
 
 
@@ -140,7 +141,7 @@ def test_pairs_keep_to_the_envelope_and_need_two_stimuli(strategy):
 
 def test_no_output_is_one_stimulus_to_the_model():
     space = Space(study())
-    latent = Duels(study(), space, 0).latent(history_of(space, [[(0, 90), (2, 270)]] * 3, [0.0] * 3))
+    latent = Duels(space, 0).latent(history_of(space, [[(0, 90), (2, 270)]] * 3, [0.0] * 3))
     means = latent.mean(np.array([(0.0, deg) for deg in PHASES_DEG]))
     assert means == pytest.approx(means[0])
     assert means[0] < 0
@@ -179,7 +180,7 @@ def test_a_slip_against_firm_evidence_counts_for_little():
 
     def lead(extra):
         history = history_of(space, [*pairs, *extra], [1.0] * 30 + [0.0] * len(extra))
-        return -np.diff(Duels(study(), space, 0).latent(history).mean(ends))[0]
+        return -np.diff(Duels(space, 0).latent(history).mean(ends))[0]
 
     assert lead([ends]) > 0.9 * lead([])
 
@@ -241,7 +242,7 @@ def test_a_best_phase_of_345_degrees_is_found(goal, expected):
 
 def test_0_and_330_degrees_are_neighbours():
     space = Space(study(PHASE))
-    latent = Duels(study(PHASE), space, 0).latent(history_of(space, [[(0,), (180,)]], [1.0]))
+    latent = Duels(space, 0).latent(history_of(space, [[(0,), (180,)]], [1.0]))
     above, below, far = latent.mean(np.array([[30.0], [330], [150]]))
     assert above == pytest.approx(below)
     assert below > far

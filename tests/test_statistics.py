@@ -18,7 +18,6 @@ from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
 from stimloop.models.statistics import groups, ordinal, preferences, searches
 from stimloop.models.statistics.cross_validation import cross_validate
-from stimloop.models.statistics.prediction import averaged, band
 from stimloop.models.statistics.superposition import amplitudes
 
 
@@ -101,11 +100,11 @@ def test_cross_validation_scores_each_stretch_from_its_past_alone():
     x = rng.random((36, 2))
     y = 50 * np.sin(6 * x[:, 0]) + rng.normal(0, 3, 36)
     planner = Planner(msgspec.structs.replace(study, strategy="random"), 0)
-    scores = cross_validate(planner, trials := history(planner.space, x, y))
+    scores = cross_validate(planner.search, trials := history(planner.space, x, y))
     for fold, end in enumerate(range(6, 36, 6)):
         known, seen = y[:end], y[end : end + 6]
         past, ahead = x[:end] - x[:end].mean(axis=0), x[end : end + 6] - x[:end].mean(axis=0)
-        hyper = planner.surrogate.belief(trials.first(end), known).posterior.hyper
+        hyper = planner.search.surrogate.belief(trials.first(end), known).posterior.hyper
         gp = GaussianProcessRegressor(
             hyper.signal * Matern(hyper.lengths, nu=2.5), alpha=hyper.noise, optimizer=None
         )
@@ -126,14 +125,15 @@ def test_cross_validation_scores_each_stretch_from_its_past_alone():
 def test_a_detection_band_rises_through_the_threshold():
     planner = Planner(problem({"current_ua": {"low": 0, "high": 100}}, kind="detection"), 0)
     currents = np.arange(0.0, 100, 2)[:, None]
-    mean, low, high = band(planner, history(planner.space, currents, 1.0 * (currents[:, 0] > 61)), currents)
+    trials = history(planner.space, currents, 1.0 * (currents[:, 0] > 61))
+    mean, _, low, high, _ = planner.search.predict(trials, currents)
     assert currents[np.argmax(mean > 0.5), 0] == pytest.approx(61, abs=4)
     assert ((low >= 0) & (low <= mean) & (mean <= high) & (high <= 1)).all()
 
 
 def test_repeats_are_averaged_in_the_order_first_seen():
     space = Space(problem(PLANE, kind="value"))
-    means = averaged(history(space, [[1, 0], [0, 1], [1, 0], [0, 0]], [1, 5, 3, 7]))
+    means = History.averaged(history(space, [[1, 0], [0, 1], [1, 0], [0, 0]], [1, 5, 3, 7]))
     assert (means.settings.tolist(), means.responses.tolist()) == ([[1, 0], [0, 1], [0, 0]], [2, 5, 7])
 
 
@@ -162,7 +162,7 @@ def test_restricted_comparisons_agree_with_counting_and_reversing_every_answer()
 
 def by_hand(trials, length):
     """The gain at the mode and Laplace's evidence, by a general optimiser and in degrees."""
-    prior = Planner(TACS.problem, 0).strategy.prior
+    prior = Planner(TACS.problem, 0).search.prior
     hz, degrees = (np.subtract.outer(each, each) for each in trials.stimuli.T)
     chord = np.abs(np.sin(np.radians(degrees) / 2)) / (
         np.radians(length) / 2 if length else prior.hyper.lengths[1]
@@ -242,7 +242,9 @@ def test_the_montage_test_agrees_with_every_swap():
     assert found.p == np.mean(np.array(distances) >= distances[0] - 1e-9)
     assert sorted(found.null) == pytest.approx(sorted(distances)[::2])
     planner, grid = Planner(TACS.problem, 0), np.array(list(product(*(a.levels for a in TACS.axes.values()))))
-    one, other = (band(planner, groups.pooled(side), grid).mean for side in zip(*subjects, strict=True))
+    one, other = (
+        planner.search.predict(groups.pooled(side), grid).mean for side in zip(*subjects, strict=True)
+    )
     assert (shape.observed, shape.p) == pytest.approx(((one - other).std(), 1 / 32))
 
 

@@ -80,7 +80,7 @@ def test_the_papers_acquisition_is_the_confidence_bound(goal, factor):
     optimizer = Optimizer(Study({"x": Parameter(0, 30, 1)}, response, strategy="oboes"))
     for x in (0, 4, 9, 21, 30):
         optimizer.add({"x": x}, np.sin(x / 5))
-    belief = optimizer._planner._belief(optimizer._history())
+    belief = optimizer._planner.search.belief(optimizer._history())
     pool = belief.pool(np.arange(31.0)[:, None])
     mean, sd = belief.scale.value(belief.mean(pool)), pool.sd * np.sin(np.array([0, 4, 9, 21, 30]) / 5).std()
     bound = {

@@ -20,7 +20,6 @@ from benchmarks.race.ours import problem
 from benchmarks.race.subjects import TOP_UA, TOTAL_UA
 from stimloop.models.arrays import Floats
 from stimloop.models.problem import Envelope
-from stimloop.models.search.base import scattered
 from stimloop.models.search.published.bophos import INITIAL_POINTS, Bophos, trust_length
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
@@ -37,7 +36,7 @@ class Trials:
         torch.manual_seed(seed)
         self.count, self.seed, self._rate = count, seed, rate
         self.region, self.rng = Region(Space(problem(count)), Envelope()), np.random.default_rng(seed)
-        self.paper = Bophos(problem(count), self.region.space, seed)
+        self.paper = Bophos(self.region.space, seed)
         self.currents_ua, self.ratings, self._state = np.empty((0, count)), np.empty(0), {}
         for _ in range(INITIAL_POINTS):
             self.give(self.paper.design(self.region, self.currents_ua, self.rng))
@@ -70,7 +69,7 @@ def log_ei(trials: Trials) -> Iterator[Callable[[], Floats]]:
         best = trials.currents_ua[int(means.argmax())]
         yield lambda best=best: best
         gain = LogExpectedImprovement(model, means.max())
-        wishes = scattered(sampler, RAW_SAMPLES, rng)
+        wishes = sampler.scattered(RAW_SAMPLES, rng)
         wishes[::2] = np.where(
             rng.random(wishes[::2].shape) < 0.15, wishes[::2], best
         )  # as sample_around_best

@@ -23,15 +23,17 @@ class Question(NamedTuple):
     pending: Observation | None = None
 
 
-class Thought(NamedTuple):
+class Reply(NamedTuple):
     fits: dict[str, list[float]]  # those that are new
     setting: Floats | None = None
     finished: str | None = None
     best: Best | None = None
 
 
-class Thinker(Protocol):
-    def ask(self, question: Question) -> Future[Thought]: ...
+class OptimizerLink(Protocol):
+    """How the loop reaches the optimiser."""
+
+    def ask(self, question: Question) -> Future[Reply]: ...
 
     def reset(self) -> None:
         """Abandon the question in hand."""

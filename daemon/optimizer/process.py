@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 
-from stimloop.daemon.optimizer.messages import Question, Thought
+from stimloop.daemon.optimizer.messages import Question, Reply
 from stimloop.models.gp.posterior import Hyper, covariance
 from stimloop.models.measures.base import Measure
 from stimloop.models.optimizer import Optimizer
@@ -15,26 +15,28 @@ from stimloop.models.planner import Planner
 from stimloop.models.problem import Parameter, Problem
 
 
-class Mind:
+class LocalOptimizer:
+    """Answers in the calling process, and keeps the planner's caches from one question to the next."""
+
     def __init__(self) -> None:
         self._planner: Planner | None = None
 
-    def think(self, question: Question) -> Thought:
+    def answer(self, question: Question) -> Reply:
         kind, problem, seed, fits, history, number, envelope, pending = question
         planner = self._planner
         if planner is None or (planner.problem, planner.seed) != (problem, seed):
             planner = self._planner = Planner(problem, seed)
-        planner.remember(known := dict(fits))
-        thought = Thought({})
+        planner.search.remember(known := dict(fits))
+        reply = Reply({})
         if kind in ("recommend", "conclude"):
-            thought = Thought({}, best=planner.best(history, envelope))
+            reply = Reply({}, best=planner.best(history, envelope))
         elif pending is not None:
             planner.prepare(history, pending, number, envelope)
         elif finished := planner.finished(history, envelope):
-            thought = Thought({}, finished=finished, best=planner.best(history, envelope))
+            reply = Reply({}, finished=finished, best=planner.best(history, envelope))
         else:
-            thought = Thought({}, setting=planner.propose(history, number, envelope))
-        return thought._replace(fits={key: fit for key, fit in known.items() if key not in fits})
+            reply = Reply({}, setting=planner.propose(history, number, envelope))
+        return reply._replace(fits={key: fit for key, fit in known.items() if key not in fits})
 
 
 def warm_up() -> None:
@@ -48,13 +50,13 @@ def warm_up() -> None:
 def _work(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the daemon decides when this ends
     warm_up()
-    mind, fits = Mind(), dict[str, list[float]]()
+    optimizer, fits = LocalOptimizer(), dict[str, list[float]]()
     with suppress(EOFError, OSError):  # the daemon has gone
         while True:
             question = connection.recv()
             try:
                 fits = {key: fit or fits[key] for key, fit in question.fits.items()}  # see `Worker.ask`
-                connection.send(mind.think(question._replace(fits=fits)))
+                connection.send(optimizer.answer(question._replace(fits=fits)))
             except Exception as error:
                 connection.send(f"{type(error).__name__}: {error}")
 

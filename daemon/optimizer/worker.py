@@ -8,7 +8,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
-from stimloop.daemon.optimizer.messages import Question, Thought
+from stimloop.daemon.optimizer.messages import Question, Reply
 
 
 class Worker:
@@ -21,7 +21,7 @@ class Worker:
         self._sent: set[str] = set()
         self._start()
 
-    def ask(self, question: Question) -> Future[Thought]:
+    def ask(self, question: Question) -> Future[Reply]:
         if self._process.poll() is not None:
             self._start()
         # A fit that went with the last question goes as an empty list, for the process still has it.
@@ -47,12 +47,12 @@ class Worker:
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
 
 
-def _exchange(connection: Connection, question: Question) -> Thought:
+def _exchange(connection: Connection, question: Question) -> Reply:
     try:
         connection.send(question)
         reply = connection.recv()
     except (EOFError, OSError):
         reply = "its process died"
-    if not isinstance(reply, Thought):
+    if not isinstance(reply, Reply):
         raise RuntimeError(reply)
     return reply

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from stimloop.daemon.optimizer.messages import Kind, Thought
-from stimloop.daemon.optimizer.process import Mind
+from stimloop.daemon.optimizer.messages import Kind, Reply
+from stimloop.daemon.optimizer.process import LocalOptimizer
 from stimloop.daemon.session import events
 from stimloop.daemon.session.journal import fold
 from stimloop.daemon.session.state import Session
@@ -13,20 +13,20 @@ from stimloop.service.log import Log
 
 def replay(log: Log[events.Event]) -> Iterator[str | None]:
     """For each proposal and recommendation, yield None if it comes out the same, or else the difference."""
-    mind, fits = Mind(), dict[str, list[float]]()
+    optimizer, fits = LocalOptimizer(), dict[str, list[float]]()
 
-    def think(session: Session, kind: Kind) -> Thought:
+    def ask(session: Session, kind: Kind) -> Reply:
         try:
-            thought = mind.think(session.question(kind)._replace(fits=fits))
+            reply = optimizer.answer(session.question(kind)._replace(fits=fits))
         except NothingAllowed:
-            return Thought({})
-        fits.update(thought.fits)
-        return thought
+            return Reply({})
+        fits.update(reply.fits)
+        return reply
 
     for session, record in fold(log):
         match record.event:
             case events.Proposed(number, "optimizer", blocks):
-                again = think(session, "propose").setting
+                again = ask(session, "propose").setting
                 if again is None:
                     yield f"trial {number}: the journal has a proposal, and the replay has none"
                     continue
@@ -41,5 +41,5 @@ def replay(log: Log[events.Event]) -> Iterator[str | None]:
             case events.Validating(_, best) | events.Recommended(best):
                 concluding = isinstance(record.event, events.Validating)
                 if concluding or not session.validating:
-                    now = think(session, "conclude" if concluding else "recommend").best
+                    now = ask(session, "conclude" if concluding else "recommend").best
                     yield None if now == best else f"the recommendation is {best} in the journal, {now} now"

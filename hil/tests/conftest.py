@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stimloop.daemon.optimizer.process import Mind
+from stimloop.daemon.optimizer.process import LocalOptimizer
 from stimloop.hil.contract import confirm_dummy_load
 from stimloop.hil.devices import firmware, usb
 from stimloop.hil.output import OutputReader
@@ -117,18 +117,18 @@ class AtOnce:
     """The real optimiser, with no process."""
 
     def __init__(self):
-        self.mind = Mind()
+        self.optimizer = LocalOptimizer()
 
     def ask(self, question):
         future = Future()
         try:
-            future.set_result(self.mind.think(question))
+            future.set_result(self.optimizer.answer(question))
         except ValueError as error:
             future.set_exception(error)
         return future
 
     def reset(self):
-        self.mind = Mind()
+        self.optimizer = LocalOptimizer()
 
 
 class Lab(SessionEpisode):

@@ -12,7 +12,7 @@ import numpy as np
 from stimloop.daemon.commands import Commands
 from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.loop import Loop
-from stimloop.daemon.optimizer.messages import Question, Thought
+from stimloop.daemon.optimizer.messages import Question, Reply
 from stimloop.daemon.recording.feeds import Feed
 from stimloop.daemon.scheduler import Scheduler
 from stimloop.daemon.session import events
@@ -48,10 +48,10 @@ class Greedy:
         self._rng, self._fired = np.random.default_rng(seed), fired
         self.fault: str | None = None
 
-    def ask(self, question: Question) -> Future[Thought]:
-        future: Future[Thought] = Future()
+    def ask(self, question: Question) -> Future[Reply]:
+        future: Future[Reply] = Future()
         if question.kind != "propose":
-            future.set_result(Thought({}))
+            future.set_result(Reply({}))
             return future
         space = Space(question.problem)
         sampler = Sampler(Region(space, question.envelope))
@@ -66,7 +66,7 @@ class Greedy:
         if fault == "optimiser raises":
             future.set_exception(RuntimeError(fault))
         elif fault != "optimiser hangs":
-            future.set_result(Thought({}, setting))
+            future.set_result(Reply({}, setting))
         return future
 
     def reset(self) -> None:

@@ -19,6 +19,13 @@ TREND = 2.2  # the prior score at the strongest setting; halfway to the limit sc
 CAUTION = 1.8  # standard deviations of a single response that must stay within the limit
 STEP = 0.24  # of a range: the largest step up, from a trial that had no effect
 STEP_ENDS = 0.9  # of the way to the limit: from a trial that went this far, there is no step up
+GRADUAL_STEP = 0.5  # what a step in width, rate or duration counts for, against the same one in current
+# Recruitment is steep in current and across electrodes, and gradual in width, rate and duration.
+STEEP_LENGTH, GRADUAL_LENGTH = 0.4, 2.0  # of a range
+SIGNAL, NOISE = 0.8, 0.014  # variances of a score: about the trend, and of one response
+# Of lengths, signal, noise and mean. Early trials have no effect, and must not teach that none ever will.
+FIRMNESS = (30, 30, 3, 1e3)
+LOG_SPAN = 25  # a dose's log scale is offset to start no lower than 1 / this of its top, since 0 has no log
 
 
 class Compressed(Scale):
@@ -56,28 +63,19 @@ class DoseResponse(Surrogate):
         sign: int = 0,
         target: float | None = None,
     ) -> None:
-        # Recruitment is steep in current and across electrodes, and gradual in width, rate and duration.
-        lengths = [2.0 if axis.is_dose and not axis.is_amplitude else 0.4 for axis in space.feature_axes()]
+        gradual = [axis.is_dose and not axis.is_amplitude for axis in space.feature_axes()]
         wide = math.sqrt(max(len(axis.columns) for axis in space.axes.values()))
-        prior = Prior(
-            "dose",
-            tuple(wide * each for each in lengths),
-            0.8,
-            0.014,
-            (30, 30, 3, 1e3),
-            standardised=False,
-        )
-        super().__init__(space, prior)
+        lengths = wide * np.where(gradual, GRADUAL_LENGTH, STEEP_LENGTH)
+        super().__init__(space, Prior("dose", tuple(lengths), SIGNAL, NOISE, FIRMNESS, standardised=False))
         self._origin, self._limit, self._sign, self._target = origin, limit, sign, target
-        self._doses = [axis for axis in space.axes.values() if axis.is_dose]
 
     def points(self, settings: Floats, covariates: Floats) -> Floats:
-        return np.hstack(
-            [self.space.features(settings, _logarithmic), self.space.covariate_features(covariates)]
-        )
+        features = self.space.features(settings, _logarithmic)
+        return np.hstack([features, self.space.covariate_features(covariates)])
 
     def trend(self, settings: Floats) -> Floats | float:
-        shares = [_logarithmic(axis, settings[:, axis.columns])[..., 0].mean(axis=1) for axis in self._doses]
+        doses = self.space.doses
+        shares = [_logarithmic(axis, settings[:, axis.columns])[..., 0].mean(axis=1) for axis in doses]
         # The power keeps the trend as steep with any number of dose parameters as with two.
         return np.asarray(TREND * np.prod(shares, axis=0) ** (2 / max(2, len(shares)))) if shares else 0.0
 
@@ -95,9 +93,8 @@ class DoseResponse(Surrogate):
     def steps(self, belief: Belief) -> Floats:
         """How far above each trial the next may go. It is -inf for one that passed the limit."""
         assert isinstance(belief.scale, Compressed)
-        seen, fitted = (
-            belief.scale.share(belief.scale.value(each)) for each in (belief.scores, belief.fitted())
-        )
+        scale = belief.scale
+        seen, fitted = (scale.share(scale.value(each)) for each in (belief.scores, belief.fitted()))
         # On the way to a target, a response in the wrong direction calls for caution too.
         shares = np.maximum(np.abs(seen) if self._target is not None else seen, np.maximum(fitted, 0))
         return np.where(seen > 1, -np.inf, STEP * (1 - shares / STEP_ENDS))
@@ -108,19 +105,17 @@ class DoseResponse(Surrogate):
 
 def within_step(space: Space, settings: Floats, history: History, steps: Floats, floor: Floats) -> Bools:
     """Whether each setting is a small enough step up from some trial, or from the weakest of all."""
-    doses = [axis for axis in space.axes.values() if axis.is_dose]
     others = [axis for axis in space.axes.values() if not axis.is_dose]
 
     def rise(start: Floats) -> Floats:
         total = np.zeros(len(settings))
-        for axis in doses:
+        for axis in space.doses:
             # The next level is always within half a step, or a coarse list of values could never be climbed.
-            above = axis.levels[
-                np.minimum(axis.levels.searchsorted(start[axis.columns], "right"), len(axis.levels) - 1)
-            ]
+            places = axis.levels.searchsorted(start[axis.columns], "right")
+            above = axis.levels[np.minimum(places, len(axis.levels) - 1)]
             up = np.maximum(settings[:, axis.columns] - start[axis.columns], 0) / (np.ptp(axis.levels) or 1.0)
             up = np.where(settings[:, axis.columns] <= above, np.minimum(up, STEP / 2), up)
-            total += np.linalg.norm(up, axis=1) * (1.0 if axis.is_amplitude else 0.5)
+            total += np.linalg.norm(up, axis=1) * (1.0 if axis.is_amplitude else GRADUAL_STEP)
         return total
 
     reached = rise(floor) <= max(0.0, steps[0] if len(steps) else 0.0)
@@ -129,12 +124,13 @@ def within_step(space: Space, settings: Floats, history: History, steps: Floats,
         away = rise(start)
         for axis in others:  # another electrode may be far more potent, so it is climbed afresh
             gaps = axis.features(settings[:, axis.columns]) - axis.features(start[axis.columns])
-            away += (
-                np.where(gaps.any(axis=(1, 2)), np.inf, 0) if axis.is_site else np.abs(gaps).sum(axis=(1, 2))
-            )
+            if axis.is_site:
+                away[gaps.any(axis=(1, 2))] = np.inf
+            else:
+                away += np.abs(gaps).sum(axis=(1, 2))
         reached |= away <= step
         if step == -np.inf:
-            columns = [j for axis in doses for j in axis.columns]
+            columns = [j for axis in space.doses for j in axis.columns]
             barred |= np.isfinite(away) & (settings[:, columns] >= start[columns]).all(axis=1) & bool(columns)
     return reached & ~barred
 
@@ -144,8 +140,6 @@ def _logarithmic(axis: Axis, values: Floats) -> Floats:
     if not axis.is_dose:
         return axis.features(values)
     low, high = axis.spec.bounds
-    offset = max(0.0, high / 25 - low)
-    ratio = (high + offset) / (low + offset)
-    return np.asarray(np.log((np.maximum(values, low) + offset) / (low + offset)) / math.log(ratio))[
-        ..., None
-    ]
+    offset = max(0.0, high / LOG_SPAN - low)
+    logs = np.log((np.maximum(values, low) + offset) / (low + offset))
+    return np.asarray(logs / math.log((high + offset) / (low + offset)))[..., None]

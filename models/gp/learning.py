@@ -17,6 +17,7 @@ from stimloop.models.space.axes import Space
 
 COVARIATE_LENGTH = 1.5
 FIRST_RUNG = 4  # fewer trials than this say nothing about a length scale
+FINE, COARSE = 10, 3  # each rung is 1 / this above the one before
 MAX_LEARNED = 400  # trials in one fit; more cost the cube and change little
 EVALUATIONS = 10  # of the likelihood in one fit; each fit continues from an earlier one
 
@@ -28,9 +29,7 @@ class Prior(NamedTuple):
     lengths: tuple[float, ...]  # one for each feature
     signal: float
     noise: float
-    firmness: tuple[
-        float, float, float, float
-    ]  # for lengths, signal, noise, mean: 1 / sd² of the log, or a shape
+    firmness: tuple[float, ...]  # for lengths, signal, noise, mean: 1 / sd² of the log, or a shape
     gamma: bool = False  # otherwise log-normal
     smooth: bool = False
     standardised: bool = True  # whether values are made standard scores for each fit
@@ -43,9 +42,8 @@ def general_prior(space: Space, site: float = 0.2, dose: float = 0.5, other: flo
     axes = space.feature_axes()
     lengths = np.array([site if axis.spec.sites else dose if axis.is_dose else other for axis in axes])
     # Typical distances grow with the root of the dimension, so length scales must too.
-    return Prior(
-        "general", tuple(lengths * math.sqrt(sum(_own_length(space)))), 1.0, 0.15, (2.0, 1.0, 0.5, 1.0)
-    )
+    lengths *= math.sqrt(sum(_own_length(space)))
+    return Prior("general", tuple(lengths), 1.0, 0.15, (2.0, 1.0, 0.5, 1.0))
 
 
 def _own_length(space: Space) -> list[bool]:
@@ -61,6 +59,14 @@ def standardise(responses: Floats) -> tuple[Floats, float, float]:
     return np.round((responses - centre) / (spread or math.inf), 5) + 0.0, centre, spread
 
 
+def rungs(first: int, trials: int, fineness: int) -> list[int]:
+    """The trial counts at which a model is fitted, up to the first that is at least `trials`."""
+    counts = [first]
+    while counts[-1] < trials:
+        counts.append(counts[-1] + max(1, counts[-1] // fineness))
+    return counts
+
+
 class Learner:
     """Hyperparameters as a function of the trials alone, and yet warm-started.
 
@@ -68,7 +74,7 @@ class Learner:
     voided the later rungs are fitted again, so the model is exactly the one that never saw it.
     """
 
-    fineness = 10  # each rung is 1 / this above the one before; an analysis afterwards can do with fewer
+    coarsely = False  # an analysis afterwards can do with fewer rungs
 
     def __init__(
         self, space: Space, prior: Prior, score: Callable[[Floats, Floats, Hyper], Floats] | None = None
@@ -79,9 +85,8 @@ class Learner:
         self._prior, covariates = prior, len(space.problem.covariates)
         own = _own_length(space) + [True] * covariates
         count = sum(own)
-        self._spread_out = np.append(
-            np.cumsum(own) - 1, count + np.arange(3)
-        )  # theta to the model's parameters
+        # From theta to the model's parameters.
+        self._spread_out = np.append(np.cumsum(own) - 1, count + np.arange(3))
         lengths = np.array([*prior.lengths, *[COVARIATE_LENGTH] * covariates])[own]
         self._start = np.append(np.log([*lengths, prior.signal, prior.noise]), 0.0)
         self._firmness = np.repeat(prior.firmness, [count, 1, 1, 1])
@@ -90,17 +95,13 @@ class Learner:
         self._bounds += [(math.log(0.05), math.log(20)), (math.log(1e-4), math.log(2)), (-10, 10)]
 
     def learn(self, points: Floats, responses: Floats) -> Hyper:
-        counts = [FIRST_RUNG]
-        while counts[-1] < len(responses):
-            counts.append(counts[-1] + max(1, counts[-1] // self.fineness))
+        counts = rungs(FIRST_RUNG, len(responses), COARSE if self.coarsely else FINE)
         if counts[-1] > len(responses):
             counts[-1:] = [len(responses)] if self._prior.every_trial and len(counts) > 1 else []
         todo, theta = [], self._start
         for count in reversed(counts):
-            key = (
-                self._prior.name
-                + hashlib.sha256(points[:count].tobytes() + responses[:count].tobytes()).hexdigest()[:24]
-            )
+            digest = hashlib.sha256(points[:count].tobytes() + responses[:count].tobytes())
+            key = self._prior.name + digest.hexdigest()[:24]
             if key in self.fits:
                 theta = np.array(self.fits[key])
                 break

@@ -8,10 +8,8 @@ import numpy as np
 from stimloop.models.arrays import Floats
 from stimloop.models.gp.learning import Learner, Prior, standardise
 from stimloop.models.gp.posterior import Path, Posterior, covariance
-from stimloop.models.history import History
+from stimloop.models.history import History, Prediction
 from stimloop.models.space.axes import Space
-
-Z95 = 1.96
 
 
 class Pool:
@@ -57,6 +55,12 @@ class Belief(NamedTuple):
         return np.asarray(
             pool.trend + self.posterior.hyper.mean + pool.cross @ self.posterior.weights(self.residuals)
         )
+
+    def predict(self, settings: Floats) -> Prediction:
+        pool, value = self.pool(settings), self.mean_scale.value
+        mean, noise = self.mean(pool), self.posterior.hyper.noise**0.5
+        noise_sd = np.abs(value(mean + noise) - value(mean - noise)) / 2
+        return Prediction.of(mean, self.surrogate.doubt * pool.sd, noise_sd, value)
 
     def draw(self, pool: Pool, rng: np.random.Generator) -> Floats:
         return pool.trend + pool.path(rng).values(self.residuals)

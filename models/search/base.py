@@ -1,76 +1,106 @@
-"""What a search strategy decides. The planner does the rest, the same way for each."""
+"""What every search offers. A new one is a subclass, and an entry in the planner's `SEARCHES`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 
 from stimloop.models.arrays import Floats
-from stimloop.models.gp.learning import general_prior
-from stimloop.models.gp.surrogate import Surrogate
-from stimloop.models.problem import Limit, Problem
+from stimloop.models.history import Best, History, Point, Prediction
+from stimloop.models.problem import Envelope, Limit
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
-from stimloop.models.space.sampler import Sampler
 
-CANDIDATES = 5000
-TARGET_FACTOR, OPTIMUM_FACTOR = 2.0, 4.0  # of a confidence bound, as in the OBOES study
-
-Focus = TypeVar("Focus", bound=Hashable)
+CLIMB = 0.25  # of a range: the first trial's ceiling, and the most by which one exceeds all before it
+FEWEST_TO_STOP = 8  # trials; fewer say little about their own uncertainty
+LOOK_EVERY = 5  # trials, at whether anything could beat the recommendation
 
 
-class Strategy(ABC, Generic[Focus]):
-    """A *merit* is a standardised response turned so that more is better."""
+class Search(ABC):
+    """Each result depends on the arguments and the seed alone: a search keeps nothing but caches.
 
-    bounded = False  # whether it chooses by a confidence bound
-    cautious = False  # whether side effects, and a bound on each step, hold it back
+    Only `propose` is ever given a history with no trial.
+    """
 
-    def __init__(self, problem: Problem, space: Space, seed: int) -> None:
-        self.problem, self.space, self.seed = problem, space, seed
+    climbs = True  # whether it starts low, and goes at most CLIMB above its footholds
+    initial_trials = 0  # that are chosen with no model
 
-    def surrogate(self) -> Surrogate:
-        return Surrogate(self.space, general_prior(self.space))
+    def __init__(self, space: Space, seed: int) -> None:
+        self.problem, self.space, self.seed = space.problem, space, seed
+        self.target = self.problem.response.target  # the response along the curve that is sought, if one is
+        self.direction = -1 if self.problem.response.goal == "minimize" else 1
 
-    def confidence(self, trials: int) -> float | None:
-        """The factor of a confidence bound; None for Thompson sampling."""
-        usual = OPTIMUM_FACTOR if self.problem.response.target is None else TARGET_FACTOR
-        return self.problem.confidence_factor or (usual if self.bounded else None)
+    @classmethod
+    def suits(cls, space: Space) -> bool:
+        return True
 
-    def limits(self, region: Region, tried: Floats) -> list[Limit]:
-        """Limits that the strategy sets itself."""
+    @abstractmethod
+    def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
+        """The next setting, or pair. `reach` is one object for as long as only the latest answer differs."""
+
+    def prepare(self, history: History, reach: Region) -> set[float]:
+        """Do what needs no latest response, and return those for which to work out a proposal ahead."""
+        return set()
+
+    @abstractmethod
+    def predict(self, history: History, settings: Floats) -> Prediction:
+        """What the search's model expects of each stimulus, as the measure's `quantity`."""
+
+    @abstractmethod
+    def best(self, history: History, envelope: Envelope) -> Best | None:
+        """The recommendation; None if the envelope allows none."""
+
+    def on_target(self, history: History, envelope: Envelope, count: int) -> list[Point]:
+        """Up to `count` settings, spread along the curve where the response meets the target."""
         return []
 
-    def finished(self, merits: Floats) -> str | None:
+    def finished(self, history: History, envelope: Envelope) -> str | None:
         """Why the search is over, if it is."""
+        rule, count = self.problem.stopping, len(history.responses)
+        if count < FEWEST_TO_STOP:
+            return None
+        # Each value searched must have had a trial's worth of data.
+        due = count % LOOK_EVERY == 0 and count >= len(self.space.names)
+        if rule.within and due and np.ptp(history.responses) and (best := self.best(history, envelope)):
+            region, setting = Region(self.space, envelope), self.space.setting(best.params)
+            if self.chance_within(history, region, setting, rule.within) >= rule.probability:
+                return f"with probability {rule.probability:g}, nothing beats this by over {rule.within:g}"
+        if rule.max_sd and (best := self.best(history, envelope)):
+            found = best.curve or not self.problem.response.seeks_curve
+            if found and max(each.sd for each in (best, *best.curve)) <= rule.max_sd:
+                return f"the uncertainty is within max_sd = {rule.max_sd:g}"
         return None
 
-    @abstractmethod
-    def design(self, region: Region, tried: Floats, rng: np.random.Generator) -> Floats | None:
-        """The next setting, while it needs no model."""
+    def chance_within(self, history: History, region: Region, setting: Floats, margin: float) -> float:
+        """That no setting beats this one by more than the margin, in the response's units."""
+        return 0.0
 
-    @abstractmethod
-    def focus(self, observed: Floats, fitted: Floats, allowed: Floats) -> Focus:
-        """All that the candidates take from the responses. They are drawn again only if it changes.
+    def remember(self, fits: dict[str, list[float]], *, coarsely: bool = False) -> None:  # noqa: B027
+        """Take fitted hyperparameters from this dict, and add new ones to it: fewer, if `coarsely`."""
 
-        The first two are each trial's merit; `allowed` is 0 for a trial inside the region, else -inf.
-        """
+    def footholds(self, history: History) -> Floats:
+        """The stimuli from which the search may climb."""
+        return history.stimuli
 
-    @abstractmethod
-    def candidates(
-        self, region: Region, tried: Floats, focus: Focus, lengths: Floats, rng: np.random.Generator
-    ) -> Floats:
-        """The settings among which the acquisition chooses."""
+    def reach(self, history: History, envelope: Envelope) -> Region:
+        """What both the envelope and the climb allow."""
+        region = Region(self.space, envelope)
+        if not self.climbs:
+            return region
+        return Region(self.space, envelope & Envelope(tuple(_climb(region, self.footholds(history)))))
 
 
-def scattered(sampler: Sampler, count: int, rng: np.random.Generator) -> Floats:
-    """Random wishes. As in the BOPhos baseline, the number of electrodes in use is uniform."""
-    wishes = sampler.spread(rng.random((count, len(sampler.levels))))
-    for axis in sampler.region.space.axes.values():
+def _climb(region: Region, footholds: Floats) -> Iterator[Limit]:
+    for name, axis in region.space.axes.items():
+        if not axis.is_strength:
+            continue
+        values, floor = footholds[:, axis.columns], region.floor[axis.columns]
+        reached = values.max(initial=floor.max())
+        # Always allow the next level, or a coarse list of values could never be climbed.
+        above = [each[each > reached][0] for each in region.levels[axis.span] if each[-1] > reached]
+        most = max(reached + CLIMB * np.ptp(axis.levels), min(above, default=0.0))
+        yield Limit(float(most), product=(name,))
         if axis.spec.electrodes:
-            # A uniform threshold on uniform marks leaves each count equally likely.
-            marks = rng.random((count, len(axis.columns)))
-            wishes[:, axis.columns.start : axis.columns.stop] *= (
-                marks <= marks[np.arange(count), rng.integers(len(axis.columns), size=count), None]
-            )
-    return wishes
+            budget = min(axis.spec.max_total or np.inf, axis.levels[-1] * len(floor))
+            total = values.sum(axis=1).max(initial=floor.sum())
+            yield Limit(float(total + max(CLIMB * budget, most - reached)), sum=(name,))

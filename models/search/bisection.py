@@ -8,8 +8,8 @@ from scipy.stats import beta
 
 from stimloop.models.arrays import Floats
 from stimloop.models.history import Best, History, Point
-from stimloop.models.problem import Limit
-from stimloop.models.search.whole import WholeSearch
+from stimloop.models.problem import Envelope
+from stimloop.models.search.threshold import Threshold
 from stimloop.models.space.region import NothingAllowed, Region
 
 CATCH_EVERY = 10  # one trial in each ten, at a random place
@@ -34,7 +34,11 @@ class Bracket(NamedTuple):
         return float(open_ua[open_ua <= wish_ua].max(initial=open_ua[0]))
 
 
-class Bisection(WholeSearch):
+class Bisection(Threshold):
+    """It chooses and recommends with no model. Only `predict`, which must fill the gaps, is `Threshold`'s."""
+
+    climbs = False  # doubling from the weakest current is a climb of its own
+
     @property
     def _current(self) -> int:
         return self.space.columns("current_ua")[0]
@@ -42,10 +46,6 @@ class Bisection(WholeSearch):
     @property
     def _top_ua(self) -> float:
         return float(self.space.axes["current_ua"].levels[-1])
-
-    def limits(self, region: Region, tried: Floats) -> list[Limit]:
-        """Doubling from the weakest current is a climb of its own."""
-        return []
 
     def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
         if (setting := self._next(history, reach)) is None:
@@ -55,22 +55,23 @@ class Bisection(WholeSearch):
         due = place == np.random.default_rng([self.seed, block, 4]).integers(CATCH_EVERY)
         return catch[0] if due and reach.contains(catch)[0] else setting
 
-    def over(self, history: History, reach: Region) -> str | None:
-        return OVER if self._next(history, reach) is None else None
+    def finished(self, history: History, envelope: Envelope) -> str | None:
+        return OVER if self._next(history, Region(self.space, envelope)) is None else None
 
-    def on_target(self, history: History, region: Region, reach: Region, count: int) -> list[Point]:
+    def on_target(self, history: History, envelope: Envelope, count: int) -> list[Point]:
         """The lowest thresholds."""
         found = [self._at(site, np.array([each.confirmed_ua]))[0] for site, each in self._brackets(history)]
         found.sort(key=lambda setting: setting[self._current])
+        region = Region(self.space, envelope)
         allowed = [setting for setting in found if region.contains(setting[None])[0]]
-        return [self._point(history, setting, reach) for setting in allowed[:count]]
+        return [self._point(history, setting) for setting in allowed[:count]]
 
-    def best(self, history: History, region: Region, reach: Region) -> Best | None:
+    def best(self, history: History, envelope: Envelope) -> Best | None:
         """The lowest threshold; failing that, the strongest trial."""
-        if not len(tried := history.settings[region.contains(history.settings)]):
+        if not len(tried := history.settings[Region(self.space, envelope).contains(history.settings)]):
             return None
-        lowest = self.on_target(history, region, reach, 1)
-        point = lowest[0] if lowest else self._point(history, tried[tried[:, self._current].argmax()], reach)
+        lowest = self.on_target(history, envelope, 1)
+        point = lowest[0] if lowest else self._point(history, tried[tried[:, self._current].argmax()])
         top_ua = self._top_ua
         none_ua = 10.0 ** (len(str(int(top_ua))) + 1) - 1  # nines, that nobody takes for a measurement
         brackets = [each for _, each in self._brackets(history)]
@@ -122,14 +123,14 @@ class Bisection(WholeSearch):
         settings[:, self._current] = currents_ua
         return settings
 
-    def _point(self, history: History, setting: Floats, reach: Region) -> Point:
+    def _point(self, history: History, setting: Floats) -> Point:
         """The chance of a yes, from the answers at that very setting and a flat prior."""
         answers = history.responses[(history.settings == setting).all(axis=1)]
         odds = 1 + answers.sum(), 1 + len(answers) - answers.sum()
         mean, variance = map(float, beta.stats(*odds))
         low, high = beta.ppf([0.025, 0.975], *odds).tolist()
-        noise_sd, allowed = (mean * (1 - mean)) ** 0.5, bool(reach.contains(setting[None])[0])
-        return Point(self.space.params(setting), mean, variance**0.5, low, high, noise_sd, allowed)
+        noise_sd = (mean * (1 - mean)) ** 0.5
+        return Point(self.space.params(setting), mean, variance**0.5, low, high, noise_sd, True)
 
     def _false_alarms(self, history: History) -> Iterator[str]:
         if not len(catches := history.responses[history.settings[:, self._current] == 0]):

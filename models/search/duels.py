@@ -1,6 +1,7 @@
-"""Searches by pairs: the default, the tACS paper's, and random pairs."""
+"""Searches by pairs: the default, and random pairs."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq
@@ -8,13 +9,13 @@ from scipy.special import ndtr, softmax
 
 from stimloop.models.arrays import Floats
 from stimloop.models.gp.latent import SLIPS, Latent, LatentPrior, kernel
-from stimloop.models.history import Best, History
-from stimloop.models.problem import Limit
-from stimloop.models.search.base import CANDIDATES
+from stimloop.models.history import Best, History, Prediction
+from stimloop.models.problem import Envelope
 from stimloop.models.search.choices import ChoiceSearch
 from stimloop.models.search.pair_values import best_options, expected_gain, knowledge_gradient
+from stimloop.models.space.axes import Space
 from stimloop.models.space.region import NothingAllowed, Region
-from stimloop.models.space.sampler import Sampler
+from stimloop.models.space.sampler import CANDIDATES, Sampler
 
 SHORTLIST = 320  # stimuli among which every pair is scored
 OPENERS = 4  # random stimuli from which the first pair is taken; out of all, it would be two extremes
@@ -26,12 +27,17 @@ SCALES = (0.02, 1.0, 2.0, 4.0)  # of the prior's sd: from a subject who is guess
 class Duels(ChoiceSearch):
     """Of the pairs with the highest EUBO, the one whose answer should improve the recommendation most."""
 
-    def make_prior(self) -> LatentPrior:
+    @classmethod
+    def suits(cls, space: Space) -> bool:
+        return space.problem.response.paired
+
+    @cached_property
+    def prior(self) -> LatentPrior:
         hyper = kernel(self.space, 1.6, strength=0.5, circle=1.4, other=0.15)
         return LatentPrior(self.space, hyper, SLIPS, ORDER_SD)
 
     def latent(self, history: History, scale: float = 1.0) -> Latent:
-        if self.problem.response.goal == "minimize":
+        if self.direction < 0:
             history = history._replace(responses=1 - history.responses)
         hyper = self.prior.hyper
         return Latent(replace(self.prior, hyper=hyper._replace(signal=hyper.signal * scale**2)), history)
@@ -57,13 +63,19 @@ class Duels(ChoiceSearch):
         # Rounded, so that EUBO decides when no single answer could change the recommendation.
         return np.asarray(stimuli[pairs[knowledge_gradient(mean, among, pairs).round(9).argmax()]])
 
-    def best(self, history: History, region: Region, reach: Region) -> Best | None:
+    def predict(self, history: History, settings: Floats) -> Prediction:
+        """Each stimulus's lead over the average one presented."""
+        latent = Latent(self.prior, history)
+        lead = latent.mean(settings) - latent.mean(latent.tried).mean()
+        return Prediction.of(lead, latent.sd(settings, latent.tried), np.ones(len(lead)), np.asarray)
+
+    def best(self, history: History, envelope: Envelope) -> Best | None:
         """Its mean is its lead over the average stimulus presented."""
         latent, space = self.latent(history), self.space
-        tried = latent.tried[region.contains(latent.tried)]
+        tried = latent.tried[Region(space, envelope).contains(latent.tried)]
         if not len(tried):
             return None
-        sampler = Sampler(reach)
+        sampler = Sampler(self.reach(history, envelope))
         stimuli = np.vstack([tried, sampler.everything()]) if sampler.size <= CANDIDATES else tried
         setting = stimuli[latent.mean(stimuli).argmax()]
         lead, sd, low, high = self._lead(history, setting)
@@ -72,7 +84,7 @@ class Duels(ChoiceSearch):
             notes.append("the answers do not yet show that it beats the average stimulus presented")
         if len(space.distinct(np.vstack([setting, latent.tried]))) > len(space.distinct(latent.tried)):
             notes.append("it is the model's estimate, and has not itself been presented")
-        if self.problem.response.goal == "minimize":
+        if self.direction < 0:
             lead, low, high = -lead, -high, -low
         return Best(space.params(setting), lead, sd, low, high, 1.0, True, tuple(notes))
 
@@ -103,37 +115,10 @@ class Duels(ChoiceSearch):
 class RandomPairs(Duels):
     """It recommends by the default's model, which favours it."""
 
-    def limits(self, region: Region, tried: Floats) -> list[Limit]:
-        return []
+    climbs = False
 
     def stimuli(self, reach: Region, ranked: Floats, rng: np.random.Generator) -> Floats:
         return super().stimuli(reach, ranked[:0], rng)
 
     def pair(self, latent: Latent, stimuli: Floats) -> Floats:
         return stimuli[:2]
-
-
-class Brochu(Duels):
-    """The best so far against the largest expected improvement, with fixed length scales."""
-
-    def make_prior(self) -> LatentPrior:
-        return LatentPrior(self.space, kernel(self.space, 10.0, strength=0.5, circle=1.2, other=0.14))
-
-    def limits(self, region: Region, tried: Floats) -> list[Limit]:
-        return []
-
-    def pair(self, latent: Latent, stimuli: Floats) -> Floats:
-        mean = latent.mean(stimuli)
-        known = set(map(bytes, self.space.canonical(latent.tried)))
-        tried = np.array([bytes(each) in known for each in self.space.canonical(stimuli)])
-        if not len(latent.tried):  # every stimulus is as uncertain as any other, so: the two quartiles
-            points = self.space.features(stimuli)
-            low, high = (
-                np.square(points - each).sum(axis=1) for each in np.quantile(points, [0.25, 0.75], 0)
-            )
-            high[low.argmin()] = np.inf
-            return stimuli[[low.argmin(), high.argmin()]]
-        first = np.where(tried | ~tried.any(), mean, -np.inf).argmax()
-        gains = expected_gain(mean - mean[first], latent.sd(stimuli))
-        gains[first] = -np.inf
-        return stimuli[[first, gains.argmax()]]

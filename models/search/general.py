@@ -1,6 +1,7 @@
 """The default search for the most or the least of a number, where no other model suits the study."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,19 +10,14 @@ from stimloop.models.gp.learning import Learner, Prior, general_prior
 from stimloop.models.gp.posterior import Hyper, Posterior
 from stimloop.models.gp.surrogate import Belief, Scale, Surrogate
 from stimloop.models.history import History
-from stimloop.models.search.base import CANDIDATES
-from stimloop.models.search.default import Default
+from stimloop.models.search.gaussian import GaussianSearch
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
+from stimloop.models.space.sampler import CANDIDATES
 
 # For a site, a dose and anything else, times the root of the dimension. Responses mostly rise with a dose.
 LENGTHS = (0.18, 0.45, 0.22)
-FIRMNESS = (
-    2.0,
-    1.0,
-    3.0,
-    1.0,
-)  # early trials are often all at a floor, and would teach that there is no noise
+FIRMNESS = (2.0, 1.0, 3.0, 1.0)  # early trials are often all at a floor, and would teach of no noise
 KNEE = 0.3  # sds below the least response: the zero of the logarithm
 HOPE = 2.7  # sds of optimism; with less, the search settles on a lesser peak
 LIKENESS = 0.4  # the prior sd of the multiple of an earlier map
@@ -108,16 +104,20 @@ def _misfit(posterior: Posterior, scale: Scale, values: Floats) -> float:
     return math.log(spread) / 2 + posterior.log_spread - scale.log_slope
 
 
-class General(Default):
-    def surrogate(self) -> Surrogate:
+class General(GaussianSearch):
+    @classmethod
+    def suits(cls, space: Space) -> bool:
+        return space.problem.response.target is None
+
+    def make_surrogate(self) -> Surrogate:
         return Flexible(self.space)
 
     def confidence(self, trials: int) -> float | None:
         return self.problem.confidence_factor or (HOPE if trials <= MOST_BOUNDED else None)
 
-    def focus(self, observed: Floats, fitted: Floats, allowed: Floats) -> int:
+    def focus(self, observed: Floats, fitted: Floats, barred: Floats) -> Any:
         # A small space is scored whole, so no answer need change its candidates.
-        return 0 if self._small else super().focus(observed, fitted, allowed)
+        return 0 if self._small else super().focus(observed, fitted, barred)
 
     def candidates(
         self, region: Region, tried: Floats, focus: int, lengths: Floats, rng: np.random.Generator

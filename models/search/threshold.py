@@ -1,15 +1,16 @@
 """The search for a threshold from yes/no answers: from the weakest setting up."""
 
 import numpy as np
-from msgspec.structs import asdict
 from scipy.special import ndtr, ndtri
 
 from stimloop.models.arrays import Floats
 from stimloop.models.gp.latent import SLIPS, Latent, LatentPrior, kernel
-from stimloop.models.gp.surrogate import Z95
-from stimloop.models.history import Best, History, Point
+from stimloop.models.history import Best, History, Point, Prediction
+from stimloop.models.measures.answered import Detection
+from stimloop.models.problem import Envelope
 from stimloop.models.recommend import CURVE_POINTS
 from stimloop.models.search.choices import ChoiceSearch
+from stimloop.models.space.axes import Space
 from stimloop.models.space.curve import crossings, spread_out
 from stimloop.models.space.region import Region
 
@@ -18,18 +19,18 @@ STRADDLE = 1.5  # standard deviations
 
 
 class Threshold(ChoiceSearch):
-    @property
-    def probability(self) -> float:
-        return self.problem.response.target or 0.5
+    target: float
 
-    @property
-    def level(self) -> float:
-        """The latent value that gives that probability of a yes."""
-        return float(ndtri((self.probability - SLIPS) / (1 - 2 * SLIPS)))
+    def __init__(self, space: Space, seed: int) -> None:
+        super().__init__(space, seed)
+        self.target = self.problem.response.target or 0.5
+        self.level = float(ndtri((self.target - SLIPS) / (1 - 2 * SLIPS)))  # the latent value there
+        hyper = kernel(space, 4.0, strength=0.35, circle=1.4, other=0.35)
+        self.prior = LatentPrior(space, hyper, SLIPS, trend=lambda each: FLOOR + RISE * self._height(each))
 
-    def make_prior(self) -> LatentPrior:
-        hyper = kernel(self.space, 4.0, strength=0.35, circle=1.4, other=0.35)
-        return LatentPrior(self.space, hyper, SLIPS, trend=lambda each: FLOOR + RISE * self._height(each))
+    @classmethod
+    def suits(cls, space: Space) -> bool:
+        return isinstance(space.problem.response, Detection)
 
     def footholds(self, history: History) -> Floats:
         """A stimulus that was detected is no reason to go higher."""
@@ -40,9 +41,8 @@ class Threshold(ChoiceSearch):
         strong = [axis.is_strength for axis in self.space.feature_axes()]
         if not any(strong):
             return np.full(len(settings), -FLOOR / RISE)  # nothing is expected to raise the odds
-        return np.asarray(
-            self.space.features(settings)[:, strong].mean(axis=1) * ~self.space.silent(settings)
-        )
+        heights = self.space.features(settings)[:, strong].mean(axis=1)
+        return np.where(self.space.silent(settings), 0.0, heights)
 
     def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
         latent = Latent(self.prior, history)
@@ -56,13 +56,18 @@ class Threshold(ChoiceSearch):
         straddle = STRADDLE * latent.sd(stimuli) - np.abs(latent.mean(stimuli) - self.level)
         return np.asarray(stimuli[straddle.argmax()])
 
-    def on_target(self, history: History, region: Region, reach: Region, count: int) -> list[Point]:
+    def predict(self, history: History, settings: Floats) -> Prediction:
+        return _chances(Latent(self.prior, history), settings)
+
+    def on_target(self, history: History, envelope: Envelope, count: int) -> list[Point]:
         if not np.ptp(history.responses):
             return []  # any crossing would be the prior's
+        region, reach = Region(self.space, envelope), self.reach(history, envelope)
         return self._curve(Latent(self.prior, history), region, reach, count)
 
-    def best(self, history: History, region: Region, reach: Region) -> Best | None:
+    def best(self, history: History, envelope: Envelope) -> Best | None:
         """The lowest threshold on the curve; failing that, the trial nearest to it."""
+        region, reach = Region(self.space, envelope), self.reach(history, envelope)
         latent, mixed = Latent(self.prior, history), bool(np.ptp(history.responses))
         if mixed and len(settings := self._crossings(latent, reach)):
             heights = self._height(settings)
@@ -75,10 +80,10 @@ class Threshold(ChoiceSearch):
         if not mixed:
             word = self.problem.response.word(history.responses[0])
             notes = (f"every answer so far is {word}, so no threshold is known", *notes)
-        elif not point.low <= self.probability <= point.high:
-            notes = (f"no setting is yet known to be detected {self.probability:.0%} of the time", *notes)
+        elif not point.low <= self.target <= point.high:
+            notes = (f"no setting is yet known to be detected {self.target:.0%} of the time", *notes)
         curve = self._curve(latent, region, reach, CURVE_POINTS) if mixed else []
-        return Best(**asdict(point), notes=notes, curve=tuple(curve))
+        return Best.at(point, notes=notes, curve=tuple(curve))
 
     def _crossings(self, latent: Latent, region: Region) -> Floats:
         settings = crossings(region, lambda each: latent.mean(each) - self.level)
@@ -90,13 +95,12 @@ class Threshold(ChoiceSearch):
         return self._points(latent, settings[spread_out(self.space.features(settings), errors, count)], reach)
 
     def _points(self, latent: Latent, settings: Floats, reach: Region) -> list[Point]:
-        """In probabilities of a yes."""
-        mean, sd = latent.mean(settings), latent.sd(settings)
+        return _chances(latent, settings).points(self.space, settings, reach.contains(settings))
 
-        def chance(sds: float) -> Floats:
-            return np.asarray(SLIPS + (1 - 2 * SLIPS) * ndtr(mean + sds * sd))
 
-        noise = np.sqrt(chance(0) * (1 - chance(0)))
-        columns = chance(0), (chance(1) - chance(-1)) / 2, chance(-Z95), chance(Z95), noise
-        rows = zip(settings, *(each.tolist() for each in (*columns, reach.contains(settings))), strict=True)
-        return [Point(self.space.params(setting), *row) for setting, *row in rows]
+def _chances(latent: Latent, settings: Floats) -> Prediction:
+    def chance(values: Floats) -> Floats:
+        return np.asarray(SLIPS + (1 - 2 * SLIPS) * ndtr(values))
+
+    mean = latent.mean(settings)
+    return Prediction.of(mean, latent.sd(settings), np.sqrt(chance(mean) * (1 - chance(mean))), chance)

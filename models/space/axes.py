@@ -25,6 +25,11 @@ class Axis:
     columns: range
 
     @property
+    def span(self) -> slice:
+        """The columns, for a view in place of a copy."""
+        return slice(self.columns.start, self.columns.stop)
+
+    @property
     def is_site(self) -> bool:
         """A choice of where to stimulate."""
         return bool(self.spec.sites) or self.name.lower() in ("electrode", "channel", "contact")
@@ -88,6 +93,8 @@ class Space:
                 label = f"max_total = {spec.max_total:g} of {name}"
                 self.limits.append(Limit(spec.max_total, sum=(name,), name=label))
         self.axis_of = [axis for axis in self.axes.values() for _ in axis.columns]
+        self.arrays = [axis for axis in self.axes.values() if axis.spec.electrodes]
+        self.doses = [axis for axis in self.axes.values() if axis.is_dose]
         self._columns = {name: range(j, j + 1) for j, name in enumerate(self.names)}
         if len(self._columns) < len(self.names):
             raise ValueError("a parameter is named like one electrode of another; rename it")
@@ -99,9 +106,7 @@ class Space:
         return self._columns[name]
 
     def features(self, settings: Floats, of: Callable[[Axis, Floats], Floats] = Axis.features) -> Floats:
-        blocks = [
-            of(axis, settings[:, axis.columns.start : axis.columns.stop]) for axis in self.axes.values()
-        ]
+        blocks = [of(axis, settings[:, axis.span]) for axis in self.axes.values()]
         return np.hstack([block.reshape(len(block), block.shape[1] * block.shape[2]) for block in blocks])
 
     def covariate_features(self, values: Floats) -> Floats:
@@ -162,9 +167,7 @@ class Space:
     def params(self, setting: Floats | Sequence[float]) -> Params:
         values = [int(value) if value.is_integer() else value for value in np.asarray(setting).tolist()]
         return {
-            name: values[axis.columns.start : axis.columns.stop]
-            if axis.spec.electrodes
-            else values[axis.columns.start]
+            name: values[axis.span] if axis.spec.electrodes else values[axis.columns.start]
             for name, axis in self.axes.items()
         }
 

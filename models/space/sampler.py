@@ -12,6 +12,8 @@ import numpy as np
 from stimloop.models.arrays import Floats, Ints, compiled
 from stimloop.models.space.region import Bound, NothingAllowed, Region
 
+CANDIDATES = 5000  # settings among which a search chooses
+
 
 class Sampler:
     def __init__(self, region: Region, levels: Sequence[Floats] | None = None) -> None:
@@ -33,6 +35,25 @@ class Sampler:
             elif axis.spec.scale == "log":
                 wishes[:, j] = self.floor[j] * (self.top[j] / self.floor[j]) ** units[:, j]
         return np.asarray(wishes)
+
+    def scattered(self, count: int, rng: np.random.Generator) -> Floats:
+        """Random wishes. As in the BOPhos baseline, the number of electrodes in use is uniform."""
+        wishes = self.spread(rng.random((count, len(self.levels))))
+        for axis in self.region.space.arrays:
+            # A uniform threshold on uniform marks leaves each count equally likely.
+            marks = rng.random((count, len(axis.columns)))
+            thresholds = marks[np.arange(count), rng.integers(len(axis.columns), size=count), None]
+            wishes[:, axis.span] *= marks <= thresholds
+        return wishes
+
+    def around(self, centre: Floats, rng: np.random.Generator) -> Floats:
+        """Wishes that move from one coordinate to all of them, so that no trust region needs tuning."""
+        shares = float(len(centre)) ** -rng.random((CANDIDATES, 1))
+        moved = rng.random((CANDIDATES, len(centre))) < shares
+        # Overshooting the ends makes "off" and "full" common.
+        far = self.spread(rng.uniform(-0.5, 1.5, moved.shape))
+        reach = np.minimum(1, 2 * rng.random((CANDIDATES, 1)))
+        return np.asarray(centre + moved * reach * (far - centre))
 
     def fit(self, wishes: Floats, rng: np.random.Generator) -> Floats:
         """Return an allowed setting for each wish, less any that are avoided or turn every electrode off."""
@@ -80,10 +101,9 @@ class Sampler:
         return self._worth_trying(settings[self.region.contains(settings)])
 
     def _worth_trying(self, settings: Floats) -> Floats:
-        for axis in self.region.space.axes.values():
-            if axis.spec.electrodes:
-                on = settings[:, axis.columns.start : axis.columns.stop].any(axis=1)
-                settings = settings[on] if on.any() and not on.all() else settings
+        for axis in self.region.space.arrays:
+            on = settings[:, axis.span].any(axis=1)
+            settings = settings[on] if on.any() and not on.all() else settings
         for avoided in self.region.avoided:
             settings = settings[(settings != avoided).any(axis=1)]
         for choice in self.region.choices:  # a trust region's lowest levels can be too high for one

@@ -1,4 +1,4 @@
-"""The BOPhos study's test of the GP against Bayesian linear models: each predicts a stretch from its past."""
+"""The BOPhos study's test of a search's model against linear ones: each predicts a stretch from its past."""
 
 import numpy as np
 from scipy.stats import norm
@@ -7,27 +7,26 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History
-from stimloop.models.planner import Planner
-from stimloop.models.statistics.prediction import points
+from stimloop.models.search.base import Search
 
 FOLDS = 5
 FEWEST = 3 * (FOLDS + 1)  # trials
 LINEAR = {"ridge": BayesianRidge, "ard": ARDRegression}
 
 
-def cross_validate(planner: Planner, history: History) -> dict[str, list[tuple[float, float]]]:
+def cross_validate(search: Search, history: History) -> dict[str, list[tuple[float, float]]]:
     """Each model's mean squared error and mean negative log likelihood, in each fold.
 
     A fold whose past never varies is left out, since no model can tell the noise from it.
     """
     scores: dict[str, list[tuple[float, float]]] = {}
-    features = planner.space.features(history.settings)
+    features = search.space.features(history.settings)
     for past, ahead in TimeSeriesSplit(FOLDS).split(features):
         known, seen = history.responses[past], history.responses[ahead]
         if not np.ptp(known):
             continue
-        expected = points(planner, history.first(len(past)), history.settings[ahead])
-        forecasts = {"gp": np.array([(each.mean, np.hypot(each.sd, each.noise_sd)) for each in expected]).T}
+        expected = search.predict(history.first(len(past)), history.settings[ahead])
+        forecasts = {"gp": np.array([expected.mean, np.hypot(expected.sd, expected.noise_sd)])}
         centred = features - features[past].mean(axis=0)
         forecasts |= {name: _linear(name, centred[past], known, centred[ahead]) for name in LINEAR}
         for name, (mean, sd) in forecasts.items():

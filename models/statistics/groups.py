@@ -15,11 +15,10 @@ from stimloop.models.gp.latent import Latent
 from stimloop.models.gp.posterior import covariance
 from stimloop.models.history import History
 from stimloop.models.problem import Envelope
-from stimloop.models.search.base import CANDIDATES
 from stimloop.models.search.duels import Duels
 from stimloop.models.space.axes import Axis, Space
 from stimloop.models.space.region import Region
-from stimloop.models.space.sampler import Sampler
+from stimloop.models.space.sampler import CANDIDATES, Sampler
 
 LENGTHS = np.array([1, 2, 3, 4, 5, 7, 10, 20, 50]) / 12  # of a period: the paper's, in its steps of 30°
 BATCH = 50  # permutations fitted at once
@@ -42,7 +41,7 @@ class GroupModel:
     """Its length scales are the search's own. Choosing them by these answers would bias the tests."""
 
     def __init__(self, space: Space, history: History) -> None:
-        self._search, self._history = Duels(space.problem, space, 0), history
+        self._search, self._history = Duels(space, 0), history
         sampler = Sampler(Region(space, Envelope()))
         untried = sampler.everything() if sampler.size <= CANDIDATES else history.stimuli[:0]
         self._stimuli = space.distinct(np.vstack([history.stimuli, untried]))

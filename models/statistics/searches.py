@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stimloop.models.arrays import Floats
-from stimloop.models.search.base import CANDIDATES
 from stimloop.models.search.baselines import GridSearch
 from stimloop.models.space.region import Region
-from stimloop.models.space.sampler import Sampler
+from stimloop.models.space.sampler import CANDIDATES, Sampler
 
 
 class Errors(NamedTuple):
@@ -21,8 +20,9 @@ class Errors(NamedTuple):
 
 def errors(region: Region, tried: Floats, truth: Callable[[Floats], Floats]) -> Errors:
     problem, rng, grid = region.space.problem, np.random.default_rng(0), tried[:0]
+    search = GridSearch(region.space, 0)
     for _ in tried:
-        grid = np.vstack([grid, np.asarray(GridSearch(problem, region.space, 0).design(region, grid, rng))])
+        grid = np.vstack([grid, search.design(region, grid, rng)])
     sampler = Sampler(region)
     evenly = sampler.spread(rng.random((CANDIDATES, tried.shape[1])))
     anywhere = sampler.everything() if sampler.size <= CANDIDATES else sampler.fit(evenly, rng)

@@ -14,7 +14,7 @@ from stimloop.service.errors import Refusal
 
 
 def array_axis(run: Run) -> Axis | None:
-    return next((axis for axis in run.space.axes.values() if axis.spec.electrodes), None)
+    return next(iter(run.space.arrays), None)
 
 
 def array_map(run: Run, options: Options | None = None, best: Best | None = None) -> ArrayMap | None:

@@ -22,8 +22,9 @@ from stimloop.models import validation
 from stimloop.models.history import Best, History
 from stimloop.models.planner import Planner, one_thread
 from stimloop.models.problem import Envelope
+from stimloop.models.search.base import Search
 from stimloop.models.space.region import NothingAllowed, Region
-from stimloop.models.statistics import prediction, searches
+from stimloop.models.statistics import searches
 from stimloop.service.errors import Refusal, install_hint
 
 FRAMES = 24
@@ -32,7 +33,8 @@ SOFTWARE = ("stimloop", "numpy", "scipy", "scikit-learn", "gpytorch")
 
 
 @one_thread
-def assemble(runs: Sequence[Run], options: Options) -> Analysis:
+def analyse(runs: Sequence[Run], options: Options) -> Analysis:
+    """For one figure alone, see `surfaces.surface(run)` and `array.array_map(run)`."""
     if not find_spec("sklearn"):
         raise Refusal(f"an analysis needs scikit-learn; {install_hint('report')}")
     notes: list[str] = []
@@ -54,6 +56,8 @@ def _analysed(run: Run, options: Options) -> RunAnalysis:
         subject=run.subject,
         montage=run.montage,
         kind=problem.response.kind,
+        quantity=problem.response.quantity,
+        rated=problem.response.whole,
         strategy=None if run.study is None else problem.strategy,
         study=run.study,
         electrodes=list(axis.spec.electrodes) if axis else [],
@@ -62,9 +66,9 @@ def _analysed(run: Run, options: Options) -> RunAnalysis:
         record=record(run.session, run.journal, notes) if run.session and run.journal else None,
         responses=ratings.responses(run),
         array=array_use(run, options, best),
-        cross_validation=_scores(planner, history) if history and numeric else [],
+        cross_validation=_scores(planner.search, history) if history and numeric else [],
         surface=surface(run, options.axes, best.params if best else None, FRAMES, planner),
-        searches=_searches(run, planner, history) if history and numeric and not axis else None,
+        searches=_searches(run, planner.search, history) if history and numeric and not axis else None,
         stacks=recordings.stacks(run, notes),
         relations=recordings.relations(run),
         notes=notes,
@@ -114,29 +118,26 @@ def _best(run: Run, planner: Planner, history: History | None, notes: list[str])
     repeats = defaultdict(list)
     for trial in run.validation:
         repeats[tuple(trial.setting)].append(trial.response)
-    points = prediction.points(planner, history, np.array(list(repeats)))
+    settings = np.array(list(repeats))
+    points = planner.search.predict(history, settings).points(run.space, settings)
     return replace(best, validation=tuple(map(validation.check, points, repeats.values())))
 
 
-def _scores(planner: Planner, history: History) -> list[Score]:
+def _scores(search: Search, history: History) -> list[Score]:
     from stimloop.models.statistics.cross_validation import FEWEST, cross_validate  # slow to load
 
-    found = cross_validate(planner, history) if len(history.responses) >= FEWEST else {}
+    found = cross_validate(search, history) if len(history.responses) >= FEWEST else {}
     return [
         Score(name, *np.mean(folds, axis=0).tolist(), *np.transpose(folds).tolist())
         for name, folds in found.items()
     ]
 
 
-def _searches(run: Run, planner: Planner, history: History) -> Searches | None:
+def _searches(run: Run, search: Search, history: History) -> Searches | None:
     # Grid and random search would ignore a side effect's limit, and win by it.
-    if (
-        run.space.problem.side_effects
-        or len(run.space.names) > MAX_COORDINATES
-        or not np.ptp(history.responses)
-    ):
+    if search.problem.side_effects or len(run.space.names) > MAX_COORDINATES or not np.ptp(history.responses):
         return None
     tried, region = history.settings[:MAX_SEARCHED], Region(run.space, Envelope())
-    *curves, unit = searches.errors(region, tried, lambda each: prediction.band(planner, history, each).mean)
+    *curves, unit = searches.errors(region, tried, lambda each: search.predict(history, each).mean)
     own, grid, random = np.array(curves).tolist()
     return Searches(list(range(1, len(tried) + 1)), own, grid, random, unit)

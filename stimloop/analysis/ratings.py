@@ -8,14 +8,11 @@ from stimloop.analysis.options import Options
 from stimloop.analysis.results import Comparison, Fitted, Histogram, Responses
 from stimloop.analysis.run import Run
 from stimloop.models.arrays import Floats, Ints
-from stimloop.models.search import default
-from stimloop.models.search.array.search import SURVEY_TRIALS, suits
-from stimloop.models.search.published import bophos
+from stimloop.models.planner import select
 from stimloop.models.statistics import ordinal
 from stimloop.service.errors import Refusal
 
 RECENT, BINS, MAX_RATINGS = 10, 20, 101
-DESIGNS = {"bophos": bophos.INITIAL_POINTS, "oboes": 2, "random": 0, "grid": 0}  # trials that use no model
 
 
 def histogram(values: Floats, bins: Floats | int = BINS) -> Histogram:
@@ -37,12 +34,12 @@ def comparisons(runs: Sequence[Run], options: Options, notes: list[str]) -> list
     """Each run of ratings against one baseline: the first random search, or else the last run."""
     if len(options.initial) not in (0, 1, len(runs)):
         raise Refusal(f"--initial takes one number, or one for each of the {len(runs)} runs")
-    initial = np.resize(options.initial or [_design(run) for run in runs], len(runs)).tolist()
+    designs = [0 if run.study is None else select(run.space).initial_trials for run in runs]
+    initial = np.resize(options.initial or designs, len(runs)).tolist()
     rated = [(run, skip) for run, skip in zip(runs, initial, strict=True) if _scale(run) and not run.guessed]
     if len(rated) < 2:
-        if len(runs) == 2 and all(
-            run.study is None and run.space.problem.response.kind == "value" for run in runs
-        ):
+        inferred = [run.space.problem.response for run in runs if run.study is None]
+        if len(runs) == len(inferred) == 2 and not any(each.whole or each.words for each in inferred):
             notes.append("if these responses are ratings, give --scale or --study to compare the runs")
         return []
     if not options.initial and any(run.study is None for run, _ in rated):
@@ -68,14 +65,11 @@ def _compare(*both: tuple[Run, int]) -> Comparison:
         fit = ordinal.fit(counts)
         return fit, Fitted(name, skip, counts.tolist(), scale.start + fit.mu, fit.sigma, fit.chances.tolist())
 
-    counts = [
-        np.bincount(run.history.responses[skip:].astype(int) - scale.start, minlength=len(scale))
-        for run, skip in both
-    ]
-    (one, first), (other, second) = (
-        fitted(run.name, skip, c) for (run, skip), c in zip(both, counts, strict=True)
-    )
-    null, pooled = fitted("both", first.left_out + second.left_out, counts[0] + counts[1])
+    def counted(run: Run, skip: int) -> Ints:
+        return np.bincount(run.history.responses[skip:].astype(int) - scale.start, minlength=len(scale))
+
+    (one, first), (other, second) = (fitted(run.name, skip, counted(run, skip)) for run, skip in both)
+    null, pooled = fitted("both", first.left_out + second.left_out, np.add(first.counts, second.counts))
     factor = one.log_evidence + other.log_evidence - null.log_evidence
     return Comparison(list(scale), first, second, pooled, factor, *ordinal.effect(one, other))
 
@@ -85,9 +79,3 @@ def _scale(run: Run) -> range:
     response = run.space.problem.response
     scale = range(int(np.ceil(response.low or 0)), int(np.floor(response.high or 0)) + 1)
     return scale if response.whole and 1 < len(scale) <= MAX_RATINGS else range(0)
-
-
-def _design(run: Run) -> int:
-    problem = run.space.problem
-    usual = SURVEY_TRIALS if suits(problem, run.space) else default.INITIAL_POINTS
-    return 0 if run.study is None else DESIGNS.get(problem.strategy, usual)

@@ -3,12 +3,9 @@
 Names, notes and reasons are users' text: whoever shows them must keep them as text.
 """
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
-from stimloop.analysis.options import Options
-from stimloop.analysis.run import Remark, Run
+from stimloop.analysis.run import Remark
 from stimloop.models.history import Best
 
 VERSION = 1
@@ -68,7 +65,7 @@ class ArrayUse(Struct, frozen=True):
 
 
 class Score(Struct, frozen=True):
-    model: str  # gp, ridge or ard
+    model: str  # gp (the search's own model), ridge or ard
     mse: float
     mnll: float
     fold_mse: list[float]
@@ -90,7 +87,7 @@ class GridAxis(Struct, frozen=True):
 
 
 class Surface(Struct, frozen=True):
-    quantity: str  # response, strength (against the average stimulus presented) or chance of a yes
+    quantity: str  # the measure's; a preference's is against the average stimulus presented
     x: GridAxis
     y: GridAxis | None
     held: dict[str, float]  # the other parameters
@@ -167,6 +164,8 @@ class RunAnalysis(Struct, frozen=True):
     subject: str | None
     montage: str | None
     kind: str  # of response
+    quantity: str  # that the model expects, with its unit
+    rated: bool  # whether the responses are the steps of a scale
     strategy: str | None
     study: str | None  # the file's text
     electrodes: list[int]  # the order of a list of currents in `best`
@@ -283,10 +282,3 @@ class Analysis(Struct, frozen=True):
     montages: list[MontageDifference]
     retina: Retina | None
     notes: list[str]
-
-
-def analyse(runs: Sequence[Run], options: Options | None = None) -> Analysis:
-    """For one figure alone, see `surfaces.surface(run)` and `array.array_map(run)`."""
-    from stimloop.analysis.assemble import assemble  # which loads torch and scikit-learn
-
-    return assemble(runs, options or Options())

@@ -6,7 +6,6 @@ from stimloop.analysis.results import Analysis, ArrayUse, Comparison, Group, Per
 from stimloop.models.history import Best, Point
 from stimloop.models.statistics.preferences import FDR
 
-SCALES = {"preference": "strength on the model's scale", "detection": "chance of a yes"}
 LISTED = 8  # electrodes
 
 
@@ -44,7 +43,7 @@ def _run(run: RunAnalysis) -> Iterator[str]:
     if seen := run.responses:
         lately = f"the last ten average {seen.running_mean[-1]:.3g}"
         yield f"Responses: mean {seen.mean:.3g}, sd {seen.sd:.3g}; {lately}."
-        if run.kind == "rating":
+        if run.rated:
             counts = zip(seen.histogram.centres, seen.histogram.counts, strict=True)
             yield f"Ratings: {', '.join(f'{count} of {rating:g}' for rating, count in counts if count)}."
     if run.array and run.scored:
@@ -84,10 +83,12 @@ def _best(best: Best, run: RunAnalysis) -> Iterator[str]:
         yield f"Thresholds in µA: {', '.join(f'{at}: {each:g}'.lstrip(': ') for at, each in listed)}."
     else:
         yield f"Recommended: {setting(best)}."
-        yield f"Expected {SCALES.get(run.kind, 'response')}: {expected(best)}."
-    yield from ["Iso-response curve:"] * bool(best.curve)
+        yield f"Expected {run.quantity}: {expected(best)}."
+    if best.curve:
+        yield "Iso-response curve:"
     for point in best.curve:
-        yield f"  {setting(point)}: {expected(point)}" + ", beyond the safe steps" * (not point.within_reach)
+        beyond = "" if point.within_reach else ", beyond the safe steps"
+        yield f"  {setting(point)}: {expected(point)}{beyond}"
     for check in best.validation:
         seen = f"{', '.join(f'{each:.3g}' for each in check.responses)} against {check.point.mean:.3g}"
         yield f"Validation at {setting(check.point)}: {seen}; {'agrees' if check.agrees else 'DISAGREES'}."
@@ -107,8 +108,10 @@ def _array(array: ArrayUse, trials: int) -> Iterator[str]:
 def _record(record: Record) -> Iterator[str]:
     yield f"Begun {record.started_utc} by stimloop {record.release}, with seed {record.seed}; {record.state}."
     if record.device:
-        yield f"{record.stimuli} stimuli from the {'emulated ' * record.emulated}device {record.device}."
-    yield from ["Nearest to each limit, counting this session alone:"] * bool(record.dose)
+        device = "emulated device" if record.emulated else "device"
+        yield f"{record.stimuli} stimuli from the {device} {record.device}."
+    if record.dose:
+        yield "Nearest to each limit, counting this session alone:"
     yield from (f"  {each.rule}: {each.value:.6g} of {each.limit:g} {each.unit}" for each in record.dose)
     for title, remarks in (
         ("Refusals", record.refusals),
@@ -137,8 +140,8 @@ def _comparison(found: Comparison) -> Iterator[str]:
 
 
 def _group(group: Group) -> Iterator[str]:
-    size = f"{group.pairs} pairs from {len(group.runs)} run{'s' * (len(group.runs) > 1)}"
-    yield f"Group model{f' of {group.montage}' * bool(group.montage)}: {size}"
+    size = f"{group.pairs} pairs from {len(group.runs)} {'runs' if len(group.runs) > 1 else 'run'}"
+    yield f"Group model of {group.montage}: {size}" if group.montage else f"Group model: {size}"
     yield f"Optimum: {_setting(group.optimum)}, at a height of {group.height:.3g}."
     yield f"Gain in log probability over guessing: {_permuted(group.fit)}."
     yield "Preferred most often:"
@@ -151,7 +154,7 @@ def _group(group: Group) -> Iterator[str]:
             f"{title} (* at a false discovery rate of {FDR:g}):" if each.levels else f"{title}: no such pair."
         )
         for level in each.levels:
-            tested = f"p {level.p:.2g}, q {level.q:.2g}{' *' * level.significant}"
+            tested = f"p {level.p:.2g}, q {level.q:.2g}{' *' if level.significant else ''}"
             yield f"  {level.value:g}: {level.probability:.0%} of {level.shown}; {tested}"
     for found in group.evidence:
         yield f"Log marginal likelihood by the length scale of {found.parameter}:"

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 import msgspec
 
+from stimloop.analysis.assemble import analyse
 from stimloop.analysis.options import Options
-from stimloop.analysis.results import analyse
 from stimloop.analysis.run import load
 from stimloop.analysis.text import lines
 from stimloop.cli.text import report

@@ -34,8 +34,8 @@ def report(args: Namespace) -> None:
         raise Refusal(f"{output} exists; give another --output, or --force to replace it")
     if not output.parent.is_dir():
         raise Refusal(f"there is no folder {output.parent}; check --output")
+    from stimloop.analysis.assemble import analyse
     from stimloop.analysis.options import Options
-    from stimloop.analysis.results import analyse
     from stimloop.analysis.run import load
     from stimloop.pages.report import page
 

@@ -151,7 +151,7 @@ def _model(run: Run, best: Best | None) -> Iterator[Card]:
     spec = run.space.problem.response
     if shown := surface(run, through=best.params if best else None):
         values = [] if spec.words else run.history.responses.tolist()
-        yield surface_plots.surface(shown, best, spec.quantity, values)
+        yield surface_plots.surface(shown, best, values)
 
 
 def _record(run: Run, _: Best | None) -> Iterator[Card]:

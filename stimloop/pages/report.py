@@ -51,9 +51,9 @@ def _run(run: RunAnalysis, source: Run, *, in_full: bool) -> Iterator[Card]:
     elif run.scored:
         yield trial_plots.answers(source)
     if run.surface:
-        yield surface_plots.surface(run.surface, run.best, quantity, values)
+        yield surface_plots.surface(run.surface, run.best, values)
         if in_full and len(run.surface.frames) > 1:
-            yield surface_plots.frames(run.surface, quantity, values)
+            yield surface_plots.frames(run.surface, values)
     if run.best:
         yield from _findings(run.best, run.electrodes, quantity)
     if run.array:
@@ -62,7 +62,7 @@ def _run(run: RunAnalysis, source: Run, *, in_full: bool) -> Iterator[Card]:
     if scores := run.cross_validation:
         yield trial_plots.cross_validation(scores)
         scored = [(each.model.upper(), each.mse, each.mnll) for each in scores]
-        terms = "Mean squared error and mean negative log likelihood, of a GP and of two linear models."
+        terms = "Mean squared error and mean negative log likelihood. GP is the search's own model."
         yield Text("Cross-validation scores", headings=("model", "MSE", "MNLL"), rows=scored, caption=terms)
     if run.searches:
         yield study_plots.searches(run.searches, quantity)
@@ -157,7 +157,7 @@ def _group(group: Group) -> Iterator[Card]:
     ]
     yield Text("Group model", lines, wide=True)
     if group.surface and len(group.runs) > 1:  # else it is the run's own
-        yield surface_plots.surface(group.surface, None, "strength", [])._replace(title="The group's surface")
+        yield surface_plots.surface(group.surface, None, [])._replace(title="The group's surface")
     if group.cells:
         yield study_plots.preferences(group.cells)
     yield study_plots.permuted(group.fit, "The group model's permutation test", "gain over guessing")

@@ -16,7 +16,7 @@ MOST_FRAMES = 8
 CURVE = "#e4002b"  # clear against every colour of the maps
 
 
-def surface(shown: Surface, best: Best | None, quantity: str, values: list[float]) -> Plot:
+def surface(shown: Surface, best: Best | None, values: list[float]) -> Plot:
     """`values` are the responses to `shown.tried`, if they are on the surface's scale."""
     frame, names = shown.frames[-1], [axis.name for axis in (shown.x, shown.y) if axis]
     with sheet(2 if shown.y else 1, height_in=4, wide=True) as page:
@@ -24,18 +24,15 @@ def surface(shown: Surface, best: Best | None, quantity: str, values: list[float
             low, high = _near_responses(frame.mean, values, shown.target)
             width = np.subtract(frame.high, frame.low)
             widest = min(width.max(), max(2 * (high - low), 2 * width.min())) if values else width.max()
-            meshes = {
-                f"Expected {quantity}": _map(page.panels[0], shown, frame, frame.mean, vmin=low, vmax=high),
-                "Width of its 95% band": _map(
-                    page.panels[1], shown, frame, width, cmap="Purples", vmax=widest
-                ),
-            }
+            means = _map(page.panels[0], shown, frame, frame.mean, vmin=low, vmax=high)
+            widths = _map(page.panels[1], shown, frame, width, cmap="Purples", vmax=widest)
+            meshes = {f"Expected {shown.quantity}": means, "Width of its 95% band": widths}
             for axes, (title, mesh) in zip(page.panels, meshes.items(), strict=True):
                 page.figure.colorbar(mesh, extend=_beyond(mesh, mesh.get_array()))
                 axes.set(title=title, ylabel=label(shown.y.name))
         else:
             _line(page.axes, replace(shown, frames=[frame]), frame, values)
-            page.axes.set_ylabel(quantity)
+            page.axes.set_ylabel(shown.quantity)
         for axes in page.panels:
             axes.set_xlabel(label(shown.x.name))
         if best and set(names) <= best.params.keys() and np.ndim([best.params[n] for n in names]) == 1:
@@ -45,7 +42,7 @@ def surface(shown: Surface, best: Best | None, quantity: str, values: list[float
         return page.plot("Response surface", f"After {scored(frame.trials)}. {_held(shown)}")
 
 
-def frames(shown: Surface, quantity: str, values: list[float]) -> Plot:
+def frames(shown: Surface, values: list[float]) -> Plot:
     chosen = spread(shown.frames, MOST_FRAMES)
     means = np.array([frame.mean for frame in chosen])
     low, high = _near_responses(means, values, shown.target)
@@ -60,8 +57,9 @@ def frames(shown: Surface, quantity: str, values: list[float]) -> Plot:
         for spare in page.panels[len(chosen) :]:
             spare.set_axis_off()
         if shown.y:
-            page.figure.colorbar(mesh, ax=page.panels, label=quantity, aspect=40, extend=_beyond(mesh, means))
-        _name_edges(page, shown, quantity, len(chosen), columns)
+            ends = _beyond(mesh, means)
+            page.figure.colorbar(mesh, ax=page.panels, label=shown.quantity, aspect=40, extend=ends)
+        _name_edges(page, shown, len(chosen), columns)
         page.legend()
         return page.plot("The surface, trial by trial", _held(shown))
 
@@ -72,22 +70,23 @@ def _scale(axes: Axes, which: str, axis: GridAxis) -> None:
     if axis.log and (positive := [each for each in axis.values if each > 0]):
         getattr(axes, f"set_{which}scale")("symlog", linthresh=positive[0], linscale=0.2)
         rounded = LogLocator(subs=(1, 2, 5) if positive[-1] < 500 * positive[0] else (1,))
-        inside = [
-            each
-            for each in rounded.tick_values(positive[0], positive[-1])
-            if positive[0] <= each <= positive[-1]
-        ]
-        ticks = [0.0] * (0 in axis.values) + (positive if len(positive) <= 8 else inside)
+        ticks = positive
+        if len(positive) > 8:
+            ticks = _between(rounded.tick_values(positive[0], positive[-1]), positive)
+        if 0 in axis.values:
+            ticks = [0.0, *ticks]
     elif axis.period:
-        ticks = [
-            each for each in np.arange(-4, 9) * axis.period / 4 if axis.values[0] <= each <= axis.values[-1]
-        ]
+        ticks = _between(np.arange(-4, 9) * axis.period / 4, axis.values)
     line = getattr(axes, f"{which}axis")
     if ticks:
         line.set_ticks(ticks, [f"{each:g}" for each in ticks])
         line.minorticks_off()
     else:
         line.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+
+
+def _between(ticks: Any, values: list[float]) -> list[float]:
+    return [each for each in ticks if values[0] <= each <= values[-1]]
 
 
 def _near_responses(means: Any, values: list[float], target: float | None) -> tuple[float, float]:
@@ -105,12 +104,12 @@ def _beyond(mesh: QuadMesh, grid: Any) -> str:
     return ("neither", "min", "max", "both")[int(np.min(grid) < low) + 2 * int(np.max(grid) > high)]
 
 
-def _name_edges(page: Sheet, shown: Surface, quantity: str, count: int, columns: int) -> None:
+def _name_edges(page: Sheet, shown: Surface, count: int, columns: int) -> None:
     for axes in page.panels[count - columns : count]:
         axes.set_xlabel(label(shown.x.name))
         axes.tick_params(labelbottom=True)
     for axes in page.panels[::columns]:
-        axes.set_ylabel(label(shown.y.name) if shown.y else quantity)
+        axes.set_ylabel(label(shown.y.name) if shown.y else shown.quantity)
 
 
 def _map(axes: Axes, shown: Surface, frame: Frame, grid: Any, **colours: Any) -> QuadMesh:
@@ -162,5 +161,5 @@ def _tried(shown: Surface, frame: Frame) -> Any:
 
 def _held(shown: Surface) -> str:
     held = ", ".join(f"{name} = {value:g}" for name, value in shown.held.items() if value)
-    rest = "any other parameter at 0" * (0 in shown.held.values())
+    rest = "any other parameter at 0" if 0 in shown.held.values() else ""
     return f"Held: {'; '.join(filter(None, (held, rest)))}." if shown.held else ""

@@ -58,7 +58,6 @@ class Effect(NamedTuple):
         near, gaps = self.weights * general(self.anchors, centre[None])[:, 0], self.anchors - centre
         slope, bend = near @ gaps / LENGTH**2, (near @ gaps**2 / LENGTH**2 - near.sum()) / LENGTH**2
         moves = options - centre[:, None]
-        table = np.einsum("jkm,jm->jk", shaped, self.singles) + np.einsum(
-            "jkm,jm->jk", smooth(options), self.gentle
-        )
+        table = np.einsum("jkm,jm->jk", shaped, self.singles)
+        table += np.einsum("jkm,jm->jk", smooth(options), self.gentle)
         return table + moves * (slope[:, None] + bend[:, None] * moves / 2), float(near.sum() + self.constant)

@@ -25,21 +25,11 @@ class Fit:
         self._chosen, self._gains = frame.chosen.copy(), frame.gains.copy()
         felt = frame.expected.clip(*cuts.T) - frame.prior_mean
         slips = SLIPS * min(1.0, float(np.diff(cuts).min()))
-        model = (
-            frame.atoms,
-            frame.weighted,
-            frame.norms,
-            frame.starts,
-            frame.odds,
-            state.gain_sd,
-            frame.precision,
-        )
+        atoms = frame.atoms, frame.weighted, frame.norms, frame.starts, frame.odds, state.gain_sd
         chain = self._chosen, self._gains, felt, draws + BURN, SWEEPS, rng
-        picks, gains, pulls = sweep(*model, cuts - frame.prior_mean[:, None], slips, *chain)
+        picks, gains, pulls = sweep(*atoms, frame.precision, cuts - frame.prior_mean[:, None], slips, *chain)
         self._picks, gains, self.pulls = picks[BURN:], gains[BURN:], pulls[BURN:]
-        self._weights = np.zeros(
-            (draws, len(frame.atoms) + 1)
-        )  # an idle slot writes to the spare last column
+        self._weights = np.zeros((draws, len(frame.atoms) + 1))  # idle slots write to the spare column
         np.put_along_axis(self._weights, self._picks, gains, axis=1)
         singles, joint = np.split(self._weights[:, :-1], [frame.rested[0].size], axis=1)
         self.draws = Effect(
@@ -70,16 +60,12 @@ class Fit:
     def unknown(self, units: Floats) -> Floats:
         """The variance of the Gaussian parts at each row, which the draws hold only as their means."""
         frame, variances = self.frame, self.frame.state.variances
-        basis, known = (
-            smooth(units),
-            np.array([each.summed(units) for each in frame.sources]).reshape(-1, len(units)),
-        )
+        basis, known = smooth(units), frame.known_at(units)
         cross = np.tensordot(frame.basis, basis * variances[[SLOPE, ARCH]], ([1, 2], [1, 2]))
         cross += variances[GENERAL] * general(frame.trials.units, units) + BASELINE_VARIANCE
         cross += LIKENESS_VARIANCE * frame.known.T @ known
-        prior = (
-            np.square(basis).sum(axis=1) @ variances[[SLOPE, ARCH]] + variances[GENERAL] + BASELINE_VARIANCE
-        )
+        prior = np.square(basis).sum(axis=1) @ variances[[SLOPE, ARCH]]
+        prior = prior + variances[GENERAL] + BASELINE_VARIANCE
         explained = np.square(solve_triangular(frame.root, cross, lower=True, check_finite=False)).sum(axis=0)
         return np.asarray(np.maximum(prior + LIKENESS_VARIANCE * np.square(known).sum(axis=0) - explained, 0))
 
@@ -93,18 +79,15 @@ class Fit:
         variances = (old**2 * seen + FIRMNESS * first.variances) / (old * room + FIRMNESS)
         working = self._picks != IDLE
         used = np.bincount(self._picks[:, :count][working[:, :count]] % kinds, minlength=kinds) / draws
-        shares = (np.append(used, count - used.sum()) + SHARES_FIRMNESS * first.shares) / (
-            count + SHARES_FIRMNESS
-        )
+        used = np.append(used, count - used.sum())
+        shares = (used + SHARES_FIRMNESS * first.shares) / (count + SHARES_FIRMNESS)
         squares = np.square(self._weights[:, :-1]).sum() / draws + GAIN_FIRMNESS * first.gain_sd**2
         gain_sd = (squares / (working.sum() / draws + GAIN_FIRMNESS)) ** 0.5
         pairs = (working[:, count:].sum() / draws + first.expected_pairs) / 2
-        slots = np.flatnonzero(self._chosen != IDLE)
-        singles, joint = slots[slots < count], frame.pairs[slots[slots >= count] - count]
-        members = np.vstack(
-            [np.column_stack([singles, self._chosen[singles] % kinds]), joint * [1, -1] - [0, 1]]
-        )
-        return State(variances, shares, gain_sd, pairs, self._fatigue(), members, self._gains[slots])
+        alone, paired = (np.flatnonzero(each != IDLE) for each in np.split(self._chosen, [count]))
+        singles = np.column_stack([alone, self._chosen[alone] % kinds])
+        atoms = singles, self._gains[alone], frame.pairs[paired], self._gains[count + paired]
+        return State(variances, shares, gain_sd, pairs, self._fatigue(), *atoms)
 
     def _fatigue(self) -> float:
         """Half a Newton step. Its curvature allows that larger gains could make up for more fatigue."""

@@ -32,29 +32,32 @@ class Frame:
         self.rested, self.fresh = shapes(units), 1 - state.fatigue * trials.tired
         kinds, drives = self.rested.shape[2], self.rested[:, :, PAIRED] * self.fresh
         singles = (self.rested * self.fresh[..., None]).astype(np.float32).reshape(len(units), -1).T
-        alone, (first, second) = state.members[:, 1] >= 0, state.members.T
-        working = np.column_stack([first, -1 - second])[~alone]
-        self.known = np.array([each.summed(units) for each in sources]).reshape(-1, len(units))
+        (alone, own_shapes), working = state.singles.T, state.pairs
+        self.known = self.known_at(units)
         self.prior_mean = self.known.sum(axis=0) * LIKENESS / max(len(sources), 1)
-        self.expected = self.prior_mean + state.gains[alone] @ singles[(first * kinds + second)[alone]]
-        self.expected += drives[:, working].prod(axis=2) @ state.gains[~alone]
+        self.expected = self.prior_mean + state.single_gains @ singles[alone * kinds + own_shapes]
+        self.expected += drives[:, working].prod(axis=2) @ state.pair_gains
         self._factorise()
         before = self.expected[:-1]
         self._pull = self.precision @ np.append(before.clip(*trials.earlier_cuts.T) - before, 0)
 
         self.pairs = np.vstack([working, self._likely_pairs(drives, working)])
-        self.atoms = np.vstack([singles, drives[:, self.pairs].prod(axis=2).T], dtype=np.float32).copy(
-            order="C"
-        )
+        joint = drives[:, self.pairs].prod(axis=2).T
+        self.atoms = np.vstack([singles, joint], dtype=np.float32).copy(order="C")
         self.weighted: Singles = self.atoms @ self.precision
         self.norms = np.einsum("ij,ij->i", self.atoms, self.weighted).astype(float)
         self.starts = np.append(np.arange(count) * kinds, count * kinds + np.arange(len(self.pairs) + 1))
         pair_odds = np.log(state.expected_pairs / max(count * (count - 1) / 2, 1))
         own_odds = np.log(state.shares[:-1] / state.shares[-1]) + leaning
         self.odds = np.append(own_odds, np.full(len(self.pairs), pair_odds))
-        slots = np.where(alone, first, count + np.cumsum(~alone) - 1)
+        paired = count + np.arange(len(working))  # their slots
         self.chosen, self.gains = np.full(len(self.starts) - 1, IDLE), np.zeros(len(self.starts) - 1)
-        self.chosen[slots], self.gains[slots] = self.starts[slots] + second * alone, state.gains
+        self.chosen[alone], self.gains[alone] = self.starts[alone] + own_shapes, state.single_gains
+        self.chosen[paired], self.gains[paired] = self.starts[paired], state.pair_gains
+
+    def known_at(self, units: Floats) -> Floats:
+        """A row for what each earlier session expects."""
+        return np.array([each.summed(units) for each in self.sources]).reshape(-1, len(units))
 
     def expect_last(self) -> float:
         return float(self.expected[-1] - self._pull[-1] / self.precision[-1, -1])

@@ -83,18 +83,14 @@ def sweep(
         _add(pull, -gains[working], weighted[chosen[working]])
     firm = np.sqrt(norms + gain_sd**-2)
     base, scores, chances = odds + np.log(2 / (gain_sd * firm)), np.empty(len(atoms)), np.empty(len(atoms))
-    draws = (
-        np.empty((kept, len(chosen)), np.int64),
-        np.empty((kept, len(chosen))),
-        np.empty((kept, len(felt))),
-    )
+    picks, weights = np.empty((kept, len(chosen)), np.int64), np.empty((kept, len(chosen)))
+    pulls = np.empty((kept, len(felt)))
     for step in range(kept * every):
         for i in range(len(felt)):
             sd = 1 / math.sqrt(precision[i, i])
             mean = felt[i] - pull[i] * sd * sd
-            new = mean + sd * _felt(
-                (felt[i] - mean) / sd, (cuts[i, 0] - mean) / sd, (cuts[i, 1] - mean) / sd, slips, rng
-            )
+            low, high = (cuts[i, 0] - mean) / sd, (cuts[i, 1] - mean) / sd
+            new = mean + sd * _felt((felt[i] - mean) / sd, low, high, slips, rng)
             _add(pull, new - felt[i], precision[i])
             felt[i] = new
         for slot in range(len(chosen)):
@@ -103,22 +99,18 @@ def sweep(
             total = 1.0
             for atom in range(starts[slot], starts[slot + 1]):
                 z = scores[atom] = _dot(atoms[atom], pull) / firm[atom]
-                # Far below 0 the product's limit is used, since its two parts overflow.
-                chance = (
-                    math.exp(min(base[atom] + z * z / 2, 600)) * _above(-z)
-                    if z > -5
-                    else math.exp(base[atom]) * -0.4 / z
-                )
+                if z > -5:
+                    chance = math.exp(min(base[atom] + z * z / 2, 600)) * _above(-z)
+                else:  # the product's limit, since its two parts overflow
+                    chance = math.exp(base[atom]) * -0.4 / z
                 total = chances[atom] = total + chance
             chosen[slot], gains[slot], mark = IDLE, 0.0, rng.random() * total
             if mark > 1:
                 atom = starts[slot]
                 while chances[atom] < mark:
                     atom += 1
-                chosen[slot], gains[slot] = (
-                    atom,
-                    (scores[atom] + _draw_above(-scores[atom], rng)) / firm[atom],
-                )
+                chosen[slot] = atom
+                gains[slot] = (scores[atom] + _draw_above(-scores[atom], rng)) / firm[atom]
                 _add(pull, -gains[slot], weighted[atom])
-        draws[0][step // every], draws[1][step // every], draws[2][step // every] = chosen, gains, pull
-    return draws
+        picks[step // every], weights[step // every], pulls[step // every] = chosen, gains, pull
+    return picks, weights, pulls

@@ -9,19 +9,31 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from stimloop.models.arrays import Floats, Ints
-from stimloop.models.gp.learning import standardise
+from stimloop.models.gp.learning import rungs, standardise
 from stimloop.models.history import History
 from stimloop.models.search.array.effect import Effect
 from stimloop.models.search.array.fit import Fit
 from stimloop.models.search.array.frame import Frame, Trials
-from stimloop.models.search.array.shapes import SHARES, THRESHOLDS, tiredness
+from stimloop.models.search.array.shapes import HELPFUL, SHARES, THRESHOLDS, tiredness
 from stimloop.models.search.array.state import State
-from stimloop.models.space.axes import Axis, Space
+from stimloop.models.space.axes import Space
 
-DRAWS = 10
+DRAWS = 10  # for a proposal, which a subject waits for
+SOURCE_DRAWS = 40  # for an earlier session, whose mean is worked out once
+FINENESS = 20  # each rung is 1 / this above the one before, as each takes only one step of learning
 MAX_FITTED = 800  # trials: the earliest, which were spread widest, and the latest
-TOP, FAR = 7.0, 1e3  # the model's scale is a rating's, from 0 to 7
-VALUE_SD, VALUE_STEP = 1.5, 0.04  # how other responses are put on it
+TOP = 7.0  # the model's scale is a rating's, from 0 to this
+FAR = 1e3  # stands for no bound on what was felt, at either end of a rating scale
+VALUE_SD, VALUE_STEP = 1.5, 0.04  # other responses get a rating's spread, in steps far below their noise
+
+# A known threshold multiplies the odds of each rising shape, the more the nearer that shape starts to it.
+THRESHOLD_SD = 0.12  # of the range: about the gap between two shapes, so that both neighbours gain
+FAR_ODDS, NEAR_ODDS = 0.3, 6  # the least multiple, since a threshold can be wrong; and what a match adds
+UNREACHED_ODDS = 0.25  # for every shape of an electrode whose threshold is above the range
+# Working electrodes lie in patches, so the gains around one multiply the odds of its helpful shapes.
+NEIGHBOURHOOD = 1.5  # the sd of the weights, in usual distances to the nearest electrode
+AVERAGE_NEIGHBOURS = 3  # imagined ones that are added to the real, so that idle ones rule nothing out
+NEIGHBOUR_POWER = 2  # of their gain over the array's average, which is the multiple
 
 
 class Scale:
@@ -53,10 +65,10 @@ class Scale:
 
 
 class ArrayModel:
-    def __init__(self, space: Space, axis: Axis, seed: int) -> None:
+    def __init__(self, space: Space, seed: int) -> None:
         self.fits: dict[str, list[float]] = {}
-        self._space, self._axis, self._seed = space, axis, seed
-        self.columns = slice(axis.columns.start, axis.columns.stop)
+        self._space, self._axis, self._seed = space, space.arrays[0], seed
+        self.columns = self._axis.span
         self._frame: tuple[str, Frame] | None = None
         self._fit: tuple[str, Fit] | None = None
         self._sources: tuple[list[str], list[Effect]] = [], []
@@ -85,17 +97,14 @@ class ArrayModel:
         """What each earlier session taught, taken alone."""
         keys = [_digest(each, len(each.responses)) for each in history.earlier]
         if keys != self._sources[0]:
-            alone = ArrayModel(self._space, self._axis, self._seed)
+            alone = ArrayModel(self._space, self._seed)
             alone.fits = self.fits
-            self._sources = keys, [alone.fit(each, 4 * DRAWS).mean for each in history.earlier]
+            self._sources = keys, [alone.fit(each, SOURCE_DRAWS).mean for each in history.earlier]
         return self._sources[1]
 
     def _state(self, history: History) -> State:
-        rungs, todo = [1], []
-        while rungs[-1] < len(history.responses):
-            rungs.append(rungs[-1] + max(1, rungs[-1] // 20))
-        state = State.first(len(self._space.names))
-        for count in reversed(rungs[:-1]):
+        state, todo = State.first(len(self._space.names)), []
+        for count in reversed(rungs(1, len(history.responses), FINENESS)[:-1]):
             if (key := _digest(history, count)) in self.fits:
                 state = State.of(self.fits[key])
                 break
@@ -123,17 +132,20 @@ class ArrayModel:
         own = leaning[self.columns]
         if spec.thresholds:
             known = np.array(spec.thresholds)[:, None] / self._axis.levels[-1]
-            near = np.exp(-np.square((known.clip(0, THRESHOLDS[-1]) - THRESHOLDS) / 0.12) / 2)
-            own[:, : len(THRESHOLDS)] = np.log(0.3 + 6 * near)
-            own[known[:, 0] > 1], own[known[:, 0] == 0] = np.log(0.25), 0
+            near = np.exp(-np.square((known.clip(0, THRESHOLDS[-1]) - THRESHOLDS) / THRESHOLD_SD) / 2)
+            own[:, : len(THRESHOLDS)] = np.log(FAR_ODDS + NEAR_ODDS * near)
+            own[known[:, 0] > 1], own[known[:, 0] == 0] = np.log(UNREACHED_ODDS), 0
         if spec.positions and len(own) > 1:
             apart = cdist(spec.positions, spec.positions) + np.diag(np.full(len(own), np.inf))
-            nearness = np.exp(-np.square(apart / max(1.5 * np.median(apart.min(axis=1)), 1e-12)) / 2)
-            helpful = (state.members[:, 1] >= 0) & (state.members[:, 1] < len(SHARES) - 3)
-            gains = np.bincount(state.members[helpful, 0], state.gains[helpful], len(leaning))[self.columns]
+            width = max(NEIGHBOURHOOD * np.median(apart.min(axis=1)), 1e-12)
+            nearness = np.exp(-np.square(apart / width) / 2)
+            helpful = state.singles[:, 1] < HELPFUL
+            gains = np.bincount(state.singles[helpful, 0], state.single_gains[helpful], len(leaning))
+            gains = gains[self.columns]
             usual = gains.mean() + 1e-9
-            around = (nearness @ gains + 3 * usual) / (nearness.sum(axis=1) + 3)
-            own[:, :-2] += 2 * np.log(around / usual)[:, None]
+            around = nearness @ gains + AVERAGE_NEIGHBOURS * usual
+            around /= nearness.sum(axis=1) + AVERAGE_NEIGHBOURS
+            own[:, :HELPFUL] += NEIGHBOUR_POWER * np.log(around / usual)[:, None]
         return leaning
 
 

@@ -1,21 +1,18 @@
 """Thompson sampling on an array: each draw from the model is maximised within the limit on total current."""
 
-from functools import cached_property
-
 import numpy as np
 
 from stimloop.models.arrays import Floats
-from stimloop.models.gp.surrogate import Z95
-from stimloop.models.history import Best, History, Point
-from stimloop.models.problem import Problem
-from stimloop.models.recommend import cheapest_front, shift_notes
+from stimloop.models.history import Best, History, Prediction
+from stimloop.models.problem import Envelope
+from stimloop.models.recommend import cheapest_front, remarks, shift_notes
 from stimloop.models.search.array.effect import Effect
 from stimloop.models.search.array.fit import Fit
 from stimloop.models.search.array.knapsack import fill
 from stimloop.models.search.array.model import TOP, ArrayModel, Scale
 from stimloop.models.search.array.shapes import PAIRED, shapes
 from stimloop.models.search.array.state import NOISE, State
-from stimloop.models.search.whole import WholeSearch
+from stimloop.models.search.base import Search
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
 from stimloop.models.space.sampler import Sampler
@@ -24,18 +21,11 @@ OPTIONS = 11  # levels of each electrode among which a draw is maximised
 SURVEY_TRIALS, SURVEY_USES = 12, 2.5  # it ends at either: trials, or uses of the average electrode
 # No current is spent on more than this, in a proposal and in advice. Past the top, a percept may dazzle.
 AIM, SATED = TOP + 0.6, TOP - 0.4
-ADVICE_DRAWS = 60
+ADVICE_DRAWS, FALLBACKS = 60, 32
 BUDGETS = (0.2, 0.35, 0.5, 0.65, 0.8, 1.0)  # shares of the total, along the trade-off
 MISFIT = 0.08  # of a prediction: the sd that the model's own doubt lacked, on simulated subjects
 UNSEEN = 0.35  # of the best response: what may at first be hidden from the model
 CAUTION = 0.5  # standard deviations that count against a setting in a recommendation
-
-
-def suits(problem: Problem, space: Space) -> bool:
-    arrays = [axis for axis in space.axes.values() if axis.spec.electrodes]
-    plain = all(not (axis.spec.period or axis.is_site) for axis in space.axes.values() if axis not in arrays)
-    simple = problem.response.target is None and not (problem.covariates or problem.confidence_factor)
-    return plain and simple and len(arrays) == 1 and len(arrays[0].columns) > 1 and arrays[0].is_amplitude
 
 
 class Menu:
@@ -43,9 +33,7 @@ class Menu:
 
     def __init__(self, model: ArrayModel, region: Region, top: Floats, most_total: float) -> None:
         self._model, self.sampler = model, Sampler(region)
-        counts = np.array(
-            [each.searchsorted(most, "right") for each, most in zip(region.levels, top, strict=True)]
-        )
+        counts = np.array([each.searchsorted(top[j], "right") for j, each in enumerate(region.levels)])
         places = np.linspace(0, np.maximum(counts - 1, 0), OPTIONS, axis=1).round().astype(int)
         self.options = np.array([levels[each] for levels, each in zip(region.levels, places, strict=True)])
         self.units = np.ascontiguousarray(model.units(self.options.T).T)
@@ -60,16 +48,8 @@ class Menu:
     def best(self, effect: Effect, centre: Floats, enough: float, share: float = 1.0) -> tuple[Floats, float]:
         table, rest = effect.table(self.units, self._shaped, centre)
         joint, budget = effect.joint > 0.02, share * self.budget + 1e-6 * len(table)
-        pairs = np.ascontiguousarray(effect.pairs[joint])
-        levels, value = fill(
-            np.ascontiguousarray(table),
-            self._costs,
-            float(budget),
-            enough - rest,
-            self._drives,
-            pairs,
-            effect.joint[joint],
-        )
+        table, pairs, gains = np.ascontiguousarray(table), effect.pairs[joint], effect.joint[joint]
+        levels, value = fill(table, self._costs, float(budget), enough - rest, self._drives, pairs, gains)
         return self.options[np.arange(len(levels)), levels], value + rest
 
     def survey(self, wanted: Floats) -> Floats:
@@ -83,29 +63,34 @@ class Menu:
         return setting
 
 
-class ArraySearch(WholeSearch):
-    @cached_property
-    def model(self) -> ArrayModel:
-        (axis,) = (each for each in self.space.axes.values() if each.spec.electrodes)
-        return ArrayModel(self.space, axis, self.seed)
+class ArraySearch(Search):
+    initial_trials = SURVEY_TRIALS
 
-    _menu: Menu | None = None
+    def __init__(self, space: Space, seed: int) -> None:
+        super().__init__(space, seed)
+        self.model = ArrayModel(space, seed)
+        self._menu: Menu | None = None
 
-    def remember(self, fits: dict[str, list[float]]) -> None:
+    @classmethod
+    def suits(cls, space: Space) -> bool:
+        problem, arrays = space.problem, space.arrays
+        others = [axis for axis in space.axes.values() if not axis.spec.electrodes]
+        plain = not any(axis.spec.period or axis.is_site for axis in others)
+        simple = problem.response.target is None and not (problem.covariates or problem.confidence_factor)
+        return plain and simple and len(arrays) == 1 and len(arrays[0].columns) > 1 and arrays[0].is_amplitude
+
+    def remember(self, fits: dict[str, list[float]], *, coarsely: bool = False) -> None:
         self.model.fits = fits
 
-    def footholds(self, history: History) -> Floats:
-        return history.settings
-
-    def prepare(self, history: History, reach: Region) -> list[float]:
+    def prepare(self, history: History, reach: Region) -> set[float]:
         """The three ratings nearest to what the model expects."""
         expected, scale = self.model.frame(history).expect_last(), Scale(self.space, history.responses[:-1])
         self._menu_of(reach)
         if not scale.rated:
-            return []
+            return set()
         nearest = round(float(scale.value(scale.felt(np.array(expected)))))
         low, high = np.sort(scale.value(np.array([0, TOP]))).round()
-        return [float(each) for each in range(nearest - 1, nearest + 2) if low <= each <= high]
+        return {float(each) for each in range(nearest - 1, nearest + 2) if low <= each <= high}
 
     def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
         model, menu, rated = self.model, self._menu_of(reach), self.problem.response.whole
@@ -125,8 +110,13 @@ class ArraySearch(WholeSearch):
         settings = menu.sampler.fit(np.array([*[wish] * 6, *surveys, *self._any(menu, rng)]), rng)
         return np.asarray(settings[np.minimum(draw.at(model.units(settings)), enough - 0.5).argmax()])
 
-    def best(self, history: History, region: Region, reach: Region) -> Best | None:
-        model, scale = self.model, Scale(self.space, history.responses)
+    def predict(self, history: History, settings: Floats) -> Prediction:
+        """For a rested subject."""
+        fit = self.model.fit(history, ADVICE_DRAWS)
+        return _predicted(fit, Scale(self.space, history.responses), *self._moments(fit, settings))
+
+    def best(self, history: History, envelope: Envelope) -> Best | None:
+        model, scale, region = self.model, Scale(self.space, history.responses), Region(self.space, envelope)
         tried = history.settings[region.contains(history.settings)]
         if not len(tried):
             return None
@@ -143,30 +133,25 @@ class ArraySearch(WholeSearch):
         if not informed:  # the prior would still outweigh the answers
             answers = scale.cuts(history.responses)[region.contains(history.settings), 1]
             likely = tried[answers == answers.max()]
-        settings = np.vstack(
-            [likely, new[region.contains(new) & new[:, model.columns].any(axis=1) & informed]]
-        )
-        draws = fit.draws.at(units := model.units(settings))
-        mean, sd = (
-            draws.mean(axis=0),
-            np.sqrt(draws.var(axis=0) + fit.unknown(units) + np.square(MISFIT * draws.mean(axis=0))),
-        )
-        points = self._points(settings, mean, sd, scale, fit)
+        new = new[region.contains(new) & new[:, model.columns].any(axis=1) & informed]
+        settings = np.vstack([likely, new])
+        mean, sd = self._moments(fit, settings)
+        points = _predicted(fit, scale, mean, sd).points(self.space, settings)
         charges = np.array([self.space.charge(each) for each in settings])
         merits = np.minimum(mean, sated) - CAUTION * sd
         chosen = int(np.lexsort([charges, -merits.round(6)])[0])
-        notes = [*history.remarks(settings[chosen], self.space, self.problem.response)]
-        notes += shift_notes(fit.surprises(), 1 if self.problem.response.goal == "maximize" else -1)
+        notes = [*remarks(self.space, history, settings[chosen])]
+        notes += shift_notes(self.direction * fit.surprises())
         if chosen >= len(likely) and not (tried == settings[chosen]).all(axis=1).any():
             notes.append("it is the model's estimate: no stronger than what was given, but not itself tried")
         if (fatigue := fit.learned.fatigue) > 0.25:
             notes.append(
                 f"an electrode in constant use seems to lose {fatigue:.0%}; this is for a rested subject"
             )
-        front = [points[i] for i in cheapest_front(charges, np.minimum(mean, sated), chosen)]
+        front = [points[i] for i in cheapest_front(self.space, settings, np.minimum(mean, sated), chosen)]
         return Best.at(points[chosen], front, notes=tuple(notes))
 
-    def regrets(self, history: History, region: Region, setting: Floats) -> Floats:
+    def chance_within(self, history: History, region: Region, setting: Floats, margin: float) -> float:
         scale, fit = Scale(self.space, history.responses), self.model.fit(history, ADVICE_DRAWS)
         wobbles = fit.frame.wobble(ADVICE_DRAWS, rng := np.random.default_rng([self.seed, 0, 3]))
         draws = fit.draws._replace(gentle=fit.draws.gentle + wobbles)
@@ -176,7 +161,8 @@ class ArraySearch(WholeSearch):
         unseen = UNSEEN * len(setting) / (len(setting) + len(history.responses) / 3)
         bests += np.abs(bests) * rng.exponential(unseen, len(bests))
         own = draws.at(centre)[:, 0] * rng.normal(1, MISFIT, len(bests))
-        return np.asarray((scale.felt(bests) - scale.felt(own)) * scale.unit)
+        regrets = (scale.felt(bests) - scale.felt(own)) * scale.unit
+        return float(np.mean(regrets <= margin))
 
     def _menu_of(self, reach: Region) -> Menu:
         if self._menu is None or self._menu.sampler.region is not reach:
@@ -189,22 +175,16 @@ class ArraySearch(WholeSearch):
 
     def _any(self, menu: Menu, rng: np.random.Generator) -> Floats:
         """Something to fall back on, should every wish be one that was cut short before."""
-        count = 32 * bool(menu.sampler.region.avoided)
-        return menu.options[
-            np.arange(len(menu.options)), rng.integers(OPTIONS, size=(count, len(menu.options)))
-        ]
+        count, coordinates = FALLBACKS if menu.sampler.region.avoided else 0, len(menu.options)
+        return menu.options[np.arange(coordinates), rng.integers(OPTIONS, size=(count, coordinates))]
 
-    def _points(self, settings: Floats, mean: Floats, sd: Floats, scale: Scale, fit: Fit) -> list[Point]:
-        def value(sds: float) -> Floats:
-            return scale.value(scale.felt(mean + sds * sd))
+    def _moments(self, fit: Fit, settings: Floats) -> tuple[Floats, Floats]:
+        """The mean and sd at each setting, on the model's scale."""
+        draws = fit.draws.at(units := self.model.units(settings))
+        mean = draws.mean(axis=0)
+        return mean, np.sqrt(draws.var(axis=0) + fit.unknown(units) + np.square(MISFIT * mean))
 
-        noise = float(np.sqrt(fit.frame.state.variances[NOISE]) * scale.unit)
-        columns = (
-            value(0),
-            np.maximum(np.abs(value(1) - value(-1)) / 2, 0),
-            *np.sort([value(-Z95), value(Z95)], axis=0),
-        )
-        rows = np.column_stack([*columns, np.full(len(mean), noise)]).tolist()
-        return [
-            Point(self.space.params(each), *[*row, True]) for each, row in zip(settings, rows, strict=True)
-        ]
+
+def _predicted(fit: Fit, scale: Scale, mean: Floats, sd: Floats) -> Prediction:
+    noise_sd = np.full(len(mean), np.sqrt(fit.frame.state.variances[NOISE]) * scale.unit)
+    return Prediction.of(mean, sd, noise_sd, lambda scores: scale.value(scale.felt(scores)))

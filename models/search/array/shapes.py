@@ -11,6 +11,7 @@ RECOVERY_S = 60.0
 
 # Before any data: saturating from each threshold, falling after each peak, harmful at once or late, and idle.
 SHARES = np.array([0.08, 0.08, 0.08, 0.07, 0.04, 0.02, 0.02, 0.02, 0.01, 0.01, 0.57])
+HELPFUL = len(THRESHOLDS) + len(PEAKS)  # the shapes before this raise the response
 PAIRED = 1  # the shape whose product over two electrodes is their joint effect
 
 

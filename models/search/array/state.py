@@ -20,24 +20,32 @@ class State(NamedTuple):
     gain_sd: float
     expected_pairs: float
     fatigue: float  # the share of its effect that an electrode loses in constant use
-    members: Ints  # a row for each working atom: an electrode, and then a shape or -1 - its partner
-    gains: Floats
+    singles: Ints  # a row for each electrode that works alone: its column, and its shape
+    single_gains: Floats
+    pairs: Ints  # a row for each two that work together: their columns
+    pair_gains: Floats
 
     @classmethod
     def first(cls, count: int) -> "State":
         working = SHARES[:-1] * min(1, USUAL_COUNT / count)
-        shares = np.append(working, 1 - working.sum())
-        return cls(
-            VARIANCES, shares, GAIN_SD, min(PAIRS, count / 20), FATIGUE, np.empty((0, 2), int), np.empty(0)
-        )
+        shares, none = np.append(working, 1 - working.sum()), (np.empty((0, 2), int), np.empty(0))
+        return cls(VARIANCES, shares, GAIN_SD, min(PAIRS, count / 20), FATIGUE, *none, *none)
 
     def stored(self) -> list[float]:
-        return [*np.hstack([*self[:5], np.column_stack([self.members, self.gains]).ravel()]).tolist()]
+        """As journals hold it: the first five fields, and then three numbers for each single and each pair.
+
+        Released journals fix that layout, in which a pair's second column is written as -1 less itself.
+        """
+        singles = np.column_stack([self.singles, self.single_gains])
+        pairs = np.column_stack([self.pairs[:, 0], -1 - self.pairs[:, 1], self.pair_gains])
+        return [*np.hstack([*self[:5], singles.ravel(), pairs.ravel()]).tolist()]
 
     @classmethod
     def of(cls, stored: list[float]) -> "State":
-        variances, shares, scalars, rest = np.split(
-            np.array(stored), np.cumsum([len(VARIANCES), len(SHARES), 3])
-        )
-        (gain_sd, pairs, fatigue), atoms = scalars.tolist(), rest.reshape(-1, 3)
-        return cls(variances, shares, gain_sd, pairs, fatigue, atoms[:, :2].astype(int), atoms[:, 2])
+        ends = np.cumsum([len(VARIANCES), len(SHARES), 3])
+        variances, shares, (gain_sd, expected_pairs, fatigue), rest = np.split(np.array(stored), ends)
+        columns, gains = rest.reshape(-1, 3)[:, :2].astype(int), rest[2::3]
+        paired = columns[:, 1] < 0
+        columns[paired, 1] = -1 - columns[paired, 1]
+        atoms = columns[~paired], gains[~paired], columns[paired], gains[paired]
+        return cls(variances, shares, float(gain_sd), float(expected_pairs), float(fatigue), *atoms)

@@ -6,14 +6,18 @@ from scipy.stats import qmc
 from stimloop.models.arrays import Floats
 from stimloop.models.gp.learning import general_prior
 from stimloop.models.gp.surrogate import Surrogate
-from stimloop.models.search.base import CANDIDATES, Strategy
+from stimloop.models.history import History
+from stimloop.models.problem import Envelope
+from stimloop.models.search.gaussian import GaussianSearch
 from stimloop.models.space.region import Region
-from stimloop.models.space.sampler import Sampler
+from stimloop.models.space.sampler import CANDIDATES, Sampler
 
 INITIAL_POINTS = 12
 START_LENGTH, MAX_LENGTH, STOP_LENGTH = 0.8, 1.6, 0.045
 SUCCESS_TOLERANCE, FAILURE_TOLERANCE = 3, 40
 PERTURBED = 20  # coordinates moved in a candidate, on average; assumed from TuRBO
+
+Trust = tuple[int, float]  # the trial at a trust region's centre, and its side
 
 
 def trust_length(merits: Floats) -> float:
@@ -28,33 +32,29 @@ def trust_length(merits: Floats) -> float:
     return length
 
 
-class Bophos(Strategy[tuple[int, float]]):
-    def surrogate(self) -> Surrogate:
-        prior = general_prior(self.space)._replace(
-            name="bophos", firmness=(0, 0, 0, 0), every_trial=True, longest=4
-        )
-        return Surrogate(self.space, prior)
+class Bophos(GaussianSearch):
+    climbs, initial_trials = False, INITIAL_POINTS
 
-    def finished(self, merits: Floats) -> str | None:
-        return f"the trust region shrank below {STOP_LENGTH}" if trust_length(merits) < STOP_LENGTH else None
+    def make_surrogate(self) -> Surrogate:
+        prior = general_prior(self.space)._replace(name="bophos", firmness=(0, 0, 0, 0))
+        return Surrogate(self.space, prior._replace(every_trial=True, longest=4))
 
-    def design(self, region: Region, tried: Floats, rng: np.random.Generator) -> Floats | None:
-        if len(tried) >= INITIAL_POINTS:
-            return None
+    def finished(self, history: History, envelope: Envelope) -> str | None:
+        scale = self.surrogate.scale(history.responses)
+        shrunk = trust_length(self.merit(scale, scale.score(history.responses))) < STOP_LENGTH
+        own = f"the trust region shrank below {STOP_LENGTH}" if shrunk else None
+        return super().finished(history, envelope) or own
+
+    def design(self, region: Region, tried: Floats, rng: np.random.Generator) -> Floats:
         sampler = Sampler(region)
         units = qmc.Sobol(tried.shape[1], rng=self.seed).random_base2(4)[len(tried) :]
         return np.asarray(sampler.fit(_as_if_rejected(sampler, units, rng), rng)[0])
 
-    def focus(self, observed: Floats, fitted: Floats, allowed: Floats) -> tuple[int, float]:
-        return int(np.argmax(observed + allowed)), trust_length(observed)
+    def focus(self, observed: Floats, fitted: Floats, barred: Floats) -> Trust:
+        return int(np.argmax(observed + barred)), trust_length(observed)
 
     def candidates(
-        self,
-        region: Region,
-        tried: Floats,
-        focus: tuple[int, float],
-        lengths: Floats,
-        rng: np.random.Generator,
+        self, region: Region, tried: Floats, focus: Trust, lengths: Floats, rng: np.random.Generator
     ) -> Floats:
         centre = Sampler(region).project(tried[focus[0], None], rng)[0]
         # TuRBO stretches the box along long length scales, at constant volume.

@@ -5,32 +5,29 @@ import numpy as np
 from stimloop.models.arrays import Floats
 from stimloop.models.gp.learning import Prior
 from stimloop.models.gp.surrogate import Surrogate
-from stimloop.models.search.base import CANDIDATES, Strategy
+from stimloop.models.search.gaussian import GaussianSearch
 from stimloop.models.space.region import Region
-from stimloop.models.space.sampler import Sampler
+from stimloop.models.space.sampler import CANDIDATES, Sampler
 
 
-class Oboes(Strategy[None]):
-    bounded = True
+class Oboes(GaussianSearch):
+    climbs, initial_trials, bounded = False, 2, True
 
-    def surrogate(self) -> Surrogate:
+    def make_surrogate(self) -> Surrogate:
         # The paper's priors are in a supplement that we have not seen. These did best on simulated animals.
         lengths = (0.5,) * len(self.space.feature_axes())
         prior = Prior("oboes", lengths, 2.0, 0.1, (4, 2, 1.1, 1e3), gamma=True, smooth=True, every_trial=True)
         return Surrogate(self.space, prior)
 
-    def design(self, region: Region, tried: Floats, rng: np.random.Generator) -> Floats | None:
+    def design(self, region: Region, tried: Floats, rng: np.random.Generator) -> Floats:
         """The weakest corner, and then the strongest."""
-        if len(tried) >= 2:
-            return None
         sampler = Sampler(region)
         corners = np.vstack([[region.floor, region.top][len(tried)]] * 16)
         settings = sampler.fit(np.vstack([corners, sampler.spread(rng.random((16, corners.shape[1])))]), rng)
-        return np.asarray(
-            settings[np.abs(self.space.features(settings) - self.space.features(corners[:1])).sum(1).argmin()]
-        )
+        gaps = np.abs(self.space.features(settings) - self.space.features(corners[:1]))
+        return np.asarray(settings[gaps.sum(axis=1).argmin()])
 
-    def focus(self, observed: Floats, fitted: Floats, allowed: Floats) -> None:
+    def focus(self, observed: Floats, fitted: Floats, barred: Floats) -> None:
         return None
 
     def candidates(
