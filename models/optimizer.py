@@ -131,9 +131,7 @@ class Optimizer:
     ) -> Observation:
         study = self._study
         sides, others = checked(study.side_effects, side_effects), checked(study.covariates, covariates)
-        return Observation(
-            setting, study.response.checked(response), tuple(sides.values()), tuple(others.values())
-        )
+        return Observation(setting, study.response.checked(response), [*sides.values()], [*others.values()])
 
     def _trial(self, number: int) -> Trial:
         return Trial(number, tuple(map(self._space.params, np.atleast_2d(self._settings[number - 1]))))

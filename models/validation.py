@@ -28,8 +28,6 @@ def check(point: Point, responses: Sequence[float]) -> Check:
     freedom = count - 1 + PRIOR_REPEATS
     variance = (sum((each - mean) ** 2 for each in responses) + PRIOR_REPEATS * point.noise_sd**2) / freedom
     error, band = math.sqrt(variance / count), math.hypot(point.sd, point.noise_sd)
-    inside = stdtr(freedom, (point.mean + band - mean) / error) - stdtr(
-        freedom, (point.mean - band - mean) / error
-    )
+    below, above = stdtr(freedom, [(point.mean + each - mean) / error for each in (-band, band)])
     surprise = 2 * stdtr(freedom, -abs(mean - point.mean) / math.hypot(point.sd, error))
-    return Check(point, tuple(responses), float(1 - inside), bool(surprise > 0.05))
+    return Check(point, tuple(responses), float(1 - (above - below)), bool(surprise > 0.05))

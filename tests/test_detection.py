@@ -15,10 +15,12 @@ def study(parameters=CURRENT, strategy="default", **response):
     return msgspec.convert(plain, Study)
 
 
-def run(optimizer, answer, count):
+def run(optimizer, answer, count, *, prepare=False):
     tried = []
     for _ in range(count):
         trial = optimizer.ask()
+        if prepare:
+            optimizer.prepare()
         optimizer.tell(trial, answer(trial.params))
         tried.append(trial.params)
     return tried
@@ -99,3 +101,12 @@ def test_answers_are_yes_or_no():
 def test_what_cannot_apply_is_refused_at_load(options, message):
     with pytest.raises(msgspec.ValidationError, match=message):
         study(**options)
+
+
+def test_a_detected_stimulus_is_no_foothold_even_if_prepare_came_before_its_answer():
+    problem = study(CURRENT | {"x": {"low": 0, "high": 100, "step": 1}})
+
+    def answer(params):
+        return params["current_ua"] > 100 + 3 * params["x"]
+
+    assert run(Optimizer(problem), answer, 12, prepare=True) == run(Optimizer(problem), answer, 12)

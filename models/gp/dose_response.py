@@ -85,10 +85,10 @@ class DoseResponse(Surrogate):
             return Compressed(origin, origin + 2 * ((self._target - origin) or abs(origin) or 1.0))
         return Compressed(self._limit - self._sign * (abs(self._limit - origin) or 1.0), self._limit)
 
-    def within_limit(self, belief: Belief, pool: Pool, caution: float = CAUTION) -> Bools:
+    def within_limit(self, belief: Belief, pool: Pool) -> Bools:
         assert isinstance(belief.scale, Compressed)
         spread = np.sqrt(pool.sd**2 + belief.posterior.hyper.noise)
-        return belief.mean(pool) + caution * spread <= belief.scale.limit_score
+        return belief.mean(pool) + CAUTION * spread <= belief.scale.limit_score
 
     def steps(self, belief: Belief) -> Floats:
         """How far above each trial the next may go. It is -inf for one that passed the limit."""

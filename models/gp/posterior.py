@@ -36,9 +36,8 @@ def covariance(a: Floats, b: Floats, hyper: Hyper) -> Floats:
 def _stationary(a: Floats, b: Floats, hyper: Hyper) -> Floats:
     """Matérn 5/2: signal × (1 + r + r²/3) exp(-r), where r is √5 × the scaled distance."""
     if hyper.smooth:
-        return np.asarray(
-            hyper.signal * np.exp(-cdist(a / hyper.lengths, b / hyper.lengths, "sqeuclidean") / 2)
-        )
+        squares = cdist(a / hyper.lengths, b / hyper.lengths, "sqeuclidean")
+        return np.asarray(hyper.signal * np.exp(-squares / 2))
     a, b = a * (math.sqrt(5) / hyper.lengths), b * (math.sqrt(5) / hyper.lengths)
     products = a @ b.T
     _matern(products, np.einsum("ij,ij->i", a, a), np.einsum("ij,ij->i", b, b), hyper.signal)

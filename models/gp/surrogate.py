@@ -52,9 +52,8 @@ class Belief(NamedTuple):
         return Pool(settings, points, self.surrogate.trend(settings), self.posterior)
 
     def mean(self, pool: Pool) -> Floats:
-        return np.asarray(
-            pool.trend + self.posterior.hyper.mean + pool.cross @ self.posterior.weights(self.residuals)
-        )
+        weights = self.posterior.weights(self.residuals)
+        return np.asarray(pool.trend + self.posterior.hyper.mean + pool.cross @ weights)
 
     def predict(self, settings: Floats) -> Prediction:
         pool, value = self.pool(settings), self.mean_scale.value

@@ -10,6 +10,7 @@ from stimloop.models.arrays import Floats
 from stimloop.models.history import Best, History, Point
 from stimloop.models.problem import Envelope
 from stimloop.models.search.threshold import Threshold
+from stimloop.models.space.axes import Space
 from stimloop.models.space.region import NothingAllowed, Region
 
 CATCH_EVERY = 10  # one trial in each ten, at a random place
@@ -39,13 +40,11 @@ class Bisection(Threshold):
 
     climbs = False  # doubling from the weakest current is a climb of its own
 
-    @property
-    def _current(self) -> int:
-        return self.space.columns("current_ua")[0]
-
-    @property
-    def _top_ua(self) -> float:
-        return float(self.space.axes["current_ua"].levels[-1])
+    def __init__(self, space: Space, seed: int) -> None:
+        super().__init__(space, seed)
+        current, site = space.axes["current_ua"], space.axes.get("electrode")
+        self._current, self._top_ua = current.columns[0], float(current.levels[-1])
+        self._electrodes = (site.spec.values or tuple(site.levels)) if site else ()  # in the study's order
 
     def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
         if (setting := self._next(history, reach)) is None:
@@ -84,7 +83,7 @@ class Bisection(Threshold):
             notes.append(f"{none_ua:g} means no threshold up to {top_ua:g} µA ({none} of {len(brackets)})")
         if unknown := thresholds.count(0):
             notes.append(f"0 means not known: unfinished, or held by a limit ({unknown} of {len(brackets)})")
-        electrodes = tuple(map(int, self._electrodes()))
+        electrodes = tuple(map(int, self._electrodes))
         return Best.at(point, notes=tuple(notes), electrodes=electrodes, thresholds=tuple(thresholds))
 
     def _next(self, history: History, reach: Region) -> Floats | None:
@@ -102,15 +101,10 @@ class Bisection(Threshold):
         latest = history.settings[history.settings[:, self._current] > 0][-2:]
         return None if held is None or (len(latest) == 2 and (latest == held).all()) else held
 
-    def _electrodes(self) -> tuple[float, ...]:
-        """In the study's order."""
-        axis = self.space.axes.get("electrode")
-        return (axis.spec.values or tuple(axis.levels)) if axis else ()
-
     def _brackets(self, history: History) -> Iterator[tuple[Floats, Bracket]]:
         """A setting on each electrode, with its bracket."""
         currents_ua, yes = history.settings[:, self._current], history.responses == 1
-        for electrode in self._electrodes() or (0.0,):
+        for electrode in self._electrodes or (0.0,):
             site = np.full(len(self.space.names), float(electrode))
             own = (self._at(site, currents_ua) == history.settings).all(axis=1)
             missed_ua = currents_ua[own & ~yes].max(initial=0)

@@ -117,17 +117,13 @@ class General(GaussianSearch):
 
     def focus(self, observed: Floats, fitted: Floats, barred: Floats) -> Any:
         # A small space is scored whole, so no answer need change its candidates.
-        return 0 if self._small else super().focus(observed, fitted, barred)
+        return 0 if self.space.size <= CANDIDATES else super().focus(observed, fitted, barred)
 
     def candidates(
         self, region: Region, tried: Floats, focus: int, lengths: Floats, rng: np.random.Generator
     ) -> Floats:
         settings = super().candidates(region, tried, focus, lengths, rng)
-        if self._small or len(tried) <= MOST_BOUNDED:
+        if self.space.size <= CANDIDATES or len(tried) <= MOST_BOUNDED:
             return settings
         # An unforeseen focus is worked out after the answer, at a cost of candidates × trials.
         return rng.permutation(settings)[: CANDIDATES * MOST_BOUNDED // len(tried)]
-
-    @property
-    def _small(self) -> bool:
-        return math.prod(len(axis.levels) for axis in self.space.axis_of) <= CANDIDATES

@@ -47,9 +47,8 @@ class Axis:
     @property
     def is_dose(self) -> bool:
         """Whether more of it delivers more charge."""
-        return self.is_strength or (
-            self.name.lower().endswith("_hz") and 0 <= self.levels[0] < self.levels[-1]
-        )
+        is_rate = self.name.lower().endswith("_hz") and 0 <= self.levels[0] < self.levels[-1]
+        return bool(self.is_strength or is_rate)
 
     @property
     def can_silence(self) -> bool:
@@ -93,6 +92,7 @@ class Space:
                 label = f"max_total = {spec.max_total:g} of {name}"
                 self.limits.append(Limit(spec.max_total, sum=(name,), name=label))
         self.axis_of = [axis for axis in self.axes.values() for _ in axis.columns]
+        self.size = math.prod(len(axis.levels) for axis in self.axis_of)
         self.arrays = [axis for axis in self.axes.values() if axis.spec.electrodes]
         self.doses = [axis for axis in self.axes.values() if axis.is_dose]
         self._columns = {name: range(j, j + 1) for j, name in enumerate(self.names)}
@@ -110,9 +110,8 @@ class Space:
         return np.hstack([block.reshape(len(block), block.shape[1] * block.shape[2]) for block in blocks])
 
     def covariate_features(self, values: Floats) -> Floats:
-        low, high = (
-            np.array([(each.low, each.high) for each in self.problem.covariates.values()]).reshape(-1, 2).T
-        )
+        ends = [(each.low, each.high) for each in self.problem.covariates.values()]
+        low, high = np.reshape(ends, (-1, 2)).T
         return np.asarray((values - low) / (high - low))
 
     def charge(self, setting: Floats) -> float:

@@ -78,9 +78,7 @@ def _around(grid: Floats, kept: Ints) -> tuple[float, float]:
 def _log_chances(cuts: Floats, mu: Floats, sigma: Floats) -> Floats:
     z = (cuts - mu[..., None]) / sigma[..., None]
     # Mirrored into the lower tail, where a difference of probabilities keeps its digits.
-    flip = z[..., :-1] > 0
-    upper, lower = (
-        log_ndtr(np.where(flip, -a, b)) for a, b in ((z[..., :-1], z[..., 1:]), (z[..., 1:], z[..., :-1]))
-    )
+    starts, ends = z[..., :-1], z[..., 1:]
+    upper, lower = log_ndtr(np.where(starts > 0, [-starts, -ends], [ends, starts]))
     masses = upper + np.log(-np.expm1(lower - upper))
     return np.asarray(masses - logsumexp(masses, axis=-1, keepdims=True))

@@ -21,10 +21,8 @@ class Tally(NamedTuple):
 
     def p_values(self) -> Floats:
         """Two-sided, over every way of reversing the answers; so exact, and binomial."""
-        counts = zip(
-            (self.wins - self.ties / 2).round().tolist(), (self.shown - self.ties).tolist(), strict=True
-        )
-        return np.array([binomtest(int(wins), count).pvalue if count else 1.0 for wins, count in counts])
+        counts = zip((self.wins - self.ties / 2).round(), self.shown - self.ties, strict=True)
+        return np.array([binomtest(int(wins), int(count)).pvalue if count else 1.0 for wins, count in counts])
 
     def q_values(self) -> Floats:
         return np.asarray(false_discovery_control(self.p_values()))

@@ -11,6 +11,5 @@ def amplitudes(leading: Floats, lagging: Floats, lag_deg: float) -> Floats:
     A vector traces an ellipse, and its peak is the longer half-axis.
     """
     phasor = leading + lagging * np.exp(-1j * np.radians(lag_deg))
-    return np.asarray(
-        np.sqrt((np.square(np.abs(phasor)).sum(axis=1) + np.abs(np.square(phasor).sum(axis=1))) / 2)
-    )
+    squares = np.square(np.abs(phasor)).sum(axis=1) + np.abs(np.square(phasor).sum(axis=1))
+    return np.asarray(np.sqrt(squares / 2))

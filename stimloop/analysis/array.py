@@ -13,35 +13,30 @@ from stimloop.models.space.axes import Axis
 from stimloop.service.errors import Refusal
 
 
-def array_axis(run: Run) -> Axis | None:
-    return next(iter(run.space.arrays), None)
-
-
 def array_map(run: Run, options: Options | None = None, best: Best | None = None) -> ArrayMap | None:
     """It fits no model. None if the study has no value for each electrode."""
-    if not (axis := array_axis(run)):
+    if not run.space.arrays:
         return None
+    axis = run.space.arrays[0]
     spec, categories = axis.spec, _categories(axis, options or Options())
     ranked, side = sorted(spec.electrodes), math.ceil(math.sqrt(len(spec.electrodes)))
     uses = []
-    for i, (electrode, amounts) in enumerate(
-        zip(spec.electrodes, run.history.stimuli[:, axis.columns].T, strict=True)
-    ):
+    for i, electrode in enumerate(spec.electrodes):
+        amounts = run.history.stimuli[:, axis.columns[i]]
         row, column = divmod(ranked.index(electrode), side)
         x, y, *_ = (*spec.positions[i], 0.0) if spec.positions else (column, -row)
         count, total = int(np.count_nonzero(amounts)), float(amounts.sum())
         advised = best.params[axis.name][i] if best else None
         known = (spec.thresholds[i] or None) if spec.thresholds else None
-        uses.append(
-            ElectrodeUse(electrode, x, y, categories[i], count, total, total / (count or 1), advised, known)
-        )
+        mean = total / (count or 1)
+        uses.append(ElectrodeUse(electrode, x, y, categories[i], count, total, mean, advised, known))
     return ArrayMap(axis.name, bool(spec.positions), uses)
 
 
 def array_use(run: Run, options: Options, best: Best | None) -> ArrayUse | None:
-    axis, layout = array_axis(run), array_map(run, options, best)
-    if not (axis and layout) or run.space.problem.response.paired:
+    if not (layout := array_map(run, options, best)) or run.space.problem.response.paired:
         return None
+    axis = run.space.arrays[0]
     amounts, electrodes = run.history.settings[:, axis.columns], np.array(axis.spec.electrodes)
     names = np.array([each.category for each in layout.electrodes])
     categories = [

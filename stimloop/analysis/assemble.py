@@ -1,7 +1,7 @@
 """Every analysis that suits the runs, put together."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from tqdm import tqdm
 
 from stimloop.analysis import pairs, ratings, recordings
-from stimloop.analysis.array import array_axis, array_use
+from stimloop.analysis.array import array_use
 from stimloop.analysis.options import Options
 from stimloop.analysis.record import record
 from stimloop.analysis.results import VERSION, Analysis, RunAnalysis, Score, Searches
 from stimloop.analysis.retina import retina
 from stimloop.analysis.run import Run
-from stimloop.analysis.surfaces import MAX_MODELLED, modelled, planner_of, surface
+from stimloop.analysis.surfaces import MAX_MODELLED, modelled, search_of, surface
 from stimloop.models import validation
 from stimloop.models.history import Best, History
-from stimloop.models.planner import Planner, one_thread
+from stimloop.models.planner import one_thread
 from stimloop.models.problem import Envelope
 from stimloop.models.search.base import Search
 from stimloop.models.space.region import NothingAllowed, Region
@@ -47,9 +47,9 @@ def analyse(runs: Sequence[Run], options: Options) -> Analysis:
 
 
 def _analysed(run: Run, options: Options) -> RunAnalysis:
-    problem, history, planner, axis = run.space.problem, modelled(run), planner_of(run), array_axis(run)
-    notes = _notes(run, history)
-    best = _best(run, planner, history, notes)
+    problem, history, search, arrays = run.space.problem, modelled(run), search_of(run), run.space.arrays
+    notes = list(_notes(run, history))
+    best = _best(run, search, history, notes)
     numeric = history is not None and not problem.response.words
     return RunAnalysis(
         name=run.name,
@@ -60,41 +60,36 @@ def _analysed(run: Run, options: Options) -> RunAnalysis:
         rated=problem.response.whole,
         strategy=None if run.study is None else problem.strategy,
         study=run.study,
-        electrodes=list(axis.spec.electrodes) if axis else [],
+        electrodes=list(arrays[0].spec.electrodes) if arrays else [],
         scored=len(run.trials),
         best=best,
         record=record(run.session, run.journal, notes) if run.session and run.journal else None,
         responses=ratings.responses(run),
         array=array_use(run, options, best),
-        cross_validation=_scores(planner.search, history) if history and numeric else [],
-        surface=surface(run, options.axes, best.params if best else None, FRAMES, planner),
-        searches=_searches(run, planner.search, history) if history and numeric and not axis else None,
+        cross_validation=_scores(search, history) if history and numeric else [],
+        surface=surface(run, options.axes, best.params if best else None, FRAMES, search),
+        searches=_searches(run, search, history) if history and numeric and not arrays else None,
         stacks=recordings.stacks(run, notes),
         relations=recordings.relations(run),
         notes=notes,
     )
 
 
-def _notes(run: Run, history: History | None) -> list[str]:
-    notes = list(run.session.warnings) if run.session else []
+def _notes(run: Run, history: History | None) -> Iterator[str]:
+    yield from run.session.warnings if run.session else ()
     if run.study is None:
-        notes.append(
-            f"with no study, the parameters are {', '.join(run.space.axes)}, over the table's ranges"
-        )
+        yield f"with no study, the parameters are {', '.join(run.space.axes)}, over the table's ranges"
     if not run.session:
-        notes.append(
-            "a table holds no limits or adverse events, so the recommendation takes no account of any"
-        )
+        yield "a table holds no limits or adverse events, so the recommendation takes no account of any"
     elif run.session.state != "finished":
-        notes.append("the session is not finished")
+        yield "the session is not finished"
     if history is None and run.trials:
-        notes.append(f"no model is fitted to over {MAX_MODELLED} settings; choose some with --where")
+        yield f"no model is fitted to over {MAX_MODELLED} settings; choose some with --where"
     elif history and len(history.responses) < len(run.trials):
-        notes.append(f"the model takes the mean response at each of {len(history.responses)} settings")
-    return notes
+        yield f"the model takes the mean response at each of {len(history.responses)} settings"
 
 
-def _best(run: Run, planner: Planner, history: History | None, notes: list[str]) -> Best | None:
+def _best(run: Run, search: Search, history: History | None, notes: list[str]) -> Best | None:
     session = run.session
     if run.guessed:
         notes.append(
@@ -106,7 +101,7 @@ def _best(run: Run, planner: Planner, history: History | None, notes: list[str])
     if history is None:
         return None
     try:
-        best = planner.best(history, session.standing_envelope() if session else Envelope())
+        best = search.best(history, session.standing_envelope() if session else Envelope())
     except NothingAllowed as error:
         notes.append(f"nothing is recommended: {error}")
         return None
@@ -119,7 +114,7 @@ def _best(run: Run, planner: Planner, history: History | None, notes: list[str])
     for trial in run.validation:
         repeats[tuple(trial.setting)].append(trial.response)
     settings = np.array(list(repeats))
-    points = planner.search.predict(history, settings).points(run.space, settings)
+    points = search.predict(history, settings).points(run.space, settings)
     return replace(best, validation=tuple(map(validation.check, points, repeats.values())))
 
 

@@ -29,9 +29,10 @@ def by_montage(
     runs: Sequence[Run], options: Options, notes: list[str]
 ) -> tuple[list[Group], list[MontageDifference]]:
     members = defaultdict(list)
-    for run in runs:
+    paired = [run for run in runs if run.space.problem.response.paired]
+    for run in paired:
         problem = run.space.problem
-        if problem.response.paired and run.trials and not run.guessed:
+        if run.trials and not run.guessed:
             members[run.montage, msgspec.json.encode([problem.parameters, problem.response])].append(run)
     if len({montage for montage, _ in members}) < len(members):
         notes.append(
@@ -39,9 +40,7 @@ def by_montage(
         )
     if any(sum(len(run.trials) for run in each) > MAX_MODELLED for each in members.values()):
         raise Refusal(f"a group model takes at most {MAX_MODELLED} pairs; give fewer")
-    unplaced = [
-        run.subject for run in runs if run.space.problem.response.paired and run.subject and not run.montage
-    ]
+    unplaced = [run.subject for run in paired if run.subject and not run.montage]
     if len(set(unplaced)) < len(unplaced):
         notes.append(
             "a subject's runs with no montage are pooled; if they differ, add a column named montage"
@@ -86,15 +85,13 @@ def _restricted(space: Space, history: History, options: Options) -> Iterator[Re
             raise Refusal(f"--within {name} is not a parameter; {suggest(name, scalars)}")
         if low > high and not space.axes[name].spec.period:
             raise Refusal(f"--within {name}: {low:g} is above {high:g}; swap them")
+    ranges = WITHIN | options.within
     for name in scalars:
-        within = {
-            key: ends for key, ends in (WITHIN | options.within).items() if key in scalars and key != name
-        }
+        within = {key: ends for key, ends in ranges.items() if key in scalars and key != name}
         counted = preferences.by_level(space, history, name, within)
+        tests = counted.p_values(), counted.q_values()
         columns = counted.items[:, 0], counted.shown, counted.wins / counted.shown
-        rows = zip(
-            *(each.tolist() for each in (*columns, counted.p_values(), counted.q_values())), strict=True
-        )
+        rows = zip(*(each.tolist() for each in (*columns, *tests)), strict=True)
         yield Restricted(name, within, [Level(*[*row, row[-1] <= preferences.FDR]) for row in rows])
 
 

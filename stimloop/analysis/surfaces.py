@@ -8,7 +8,8 @@ from stimloop.analysis.results import Frame, GridAxis, Surface
 from stimloop.analysis.run import Run
 from stimloop.models.arrays import evenly
 from stimloop.models.history import History
-from stimloop.models.planner import Planner
+from stimloop.models.planner import select
+from stimloop.models.search.base import Search
 from stimloop.models.space.axes import Axis, Params, Space
 from stimloop.service.errors import Refusal
 from stimloop.service.settings import suggest
@@ -18,11 +19,12 @@ MANY, MAX_MODELLED = 800, 2500  # trials: above the first, repeats are averaged
 FINELY = 60  # above so many trials, hyperparameters that no journal holds are fitted less often
 
 
-def planner_of(run: Run) -> Planner:
-    planner = Planner(run.space.problem, run.session.started.seed if run.session else 0)
-    fits = dict(run.session.fits) if run.session else {}
-    planner.search.remember(fits, coarsely=not run.session and len(run.trials) > FINELY)
-    return planner
+def search_of(run: Run) -> Search:
+    """The search that the run's study selects, with what its journal says that it learned."""
+    seed, fits = (run.session.started.seed, dict(run.session.fits)) if run.session else (0, {})
+    search = select(run.space)(run.space, seed)
+    search.remember(fits, coarsely=not run.session and len(run.trials) > FINELY)
+    return search
 
 
 def modelled(run: Run) -> History | None:
@@ -38,7 +40,7 @@ def surface(
     axes: Sequence[str] = (),
     through: Params | None = None,
     frames: int = 1,
-    planner: Planner | None = None,
+    search: Search | None = None,
 ) -> Surface | None:
     """None for an array, or with no trial to model. With a journal's fits, one frame fits nothing anew.
 
@@ -53,7 +55,7 @@ def surface(
     columns = [axis.columns[0] for axis in shown]
     settings = np.tile(centre, (int(np.prod([len(each) for each in values])), 1))
     settings[:, columns] = np.column_stack([each.ravel() for each in np.meshgrid(*values)])
-    search, total = (planner or planner_of(run)).search, len(history.responses)
+    search, total = search or search_of(run), len(history.responses)
     counts = np.unique(np.linspace(total, 1, 1 if total > MANY else frames).round().astype(int)).tolist()
     grid = [
         GridAxis(axis.name, each.tolist(), axis.spec.scale == "log", axis.spec.period)
@@ -73,6 +75,5 @@ def _shown(space: Space, names: Sequence[str]) -> list[Axis]:
     for name in names:
         if name not in space.axes:
             raise Refusal(f"--axes {name} is not a parameter; {suggest(name, space.axes)}")
-    return [space.axes[name] for name in dict.fromkeys(names)] or sorted(
-        space.axes.values(), key=lambda axis: (len(axis.levels) < 2, not axis.is_amplitude)
-    )[:2]
+    usual = sorted(space.axes.values(), key=lambda axis: (len(axis.levels) < 2, not axis.is_amplitude))
+    return [space.axes[name] for name in dict.fromkeys(names)] or usual[:2]

@@ -123,9 +123,7 @@ def _record(record: Record) -> Iterator[str]:
         for each in remarks:
             yield f"  {f'trial {each.trial}' if each.trial else 'another session'}: {each.text or 'no note'}"
     if record.questionnaire:
-        felt = [
-            f"{item} {grades[0]}:{grades[1]}" for item, grades in record.questionnaire.items() if any(grades)
-        ]
+        felt = [f"{item} {a}:{b}" for item, (a, b) in record.questionnaire.items() if a or b]
         yield f"Side effects (intensity:duration): {', '.join(felt) or 'none'}."
 
 
@@ -149,18 +147,15 @@ def _group(group: Group) -> Iterator[str]:
         yield f"  {_setting(cell.params)}: {cell.probability:.0%} of {cell.shown}"
     for each in group.restricted:
         held = "".join(f", with {name} from {low:g} to {high:g}" for name, (low, high) in each.within.items())
-        title = f"Preference by {each.parameter}{held}"
-        yield (
-            f"{title} (* at a false discovery rate of {FDR:g}):" if each.levels else f"{title}: no such pair."
-        )
+        ending = f" (* at a false discovery rate of {FDR:g}):" if each.levels else ": no such pair."
+        yield f"Preference by {each.parameter}{held}{ending}"
         for level in each.levels:
             tested = f"p {level.p:.2g}, q {level.q:.2g}{' *' if level.significant else ''}"
             yield f"  {level.value:g}: {level.probability:.0%} of {level.shown}; {tested}"
     for found in group.evidence:
         yield f"Log marginal likelihood by the length scale of {found.parameter}:"
-        yield "  " + ", ".join(
-            f"{a:g}: {b:.1f}" for a, b in zip(found.lengths, found.log_likelihoods, strict=True)
-        )
+        scored = zip(found.lengths, found.log_likelihoods, strict=True)
+        yield "  " + ", ".join(f"{length:g}: {score:.1f}" for length, score in scored)
 
 
 def _permuted(test: Permuted) -> str:

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from stimloop.analysis.array import array_axis, array_map
+from stimloop.analysis.array import array_map
 from stimloop.analysis.ratings import responses
 from stimloop.analysis.record import record
 from stimloop.analysis.run import Run
@@ -172,7 +172,8 @@ def _trials(run: Run, best: Best | None) -> Iterator[Card]:
         yield trial_plots.answers(run)
     else:
         yield Text("Responses over trials", ["No trial has been scored yet."], wide=True)
-    if (axis := array_axis(run)) and (layout := array_map(run, best=best)):
+    if layout := array_map(run, best=best):
+        axis = run.space.arrays[0]
         params = given[-1].block.params if given else None
         yield trial_plots.array_map(layout, params[axis.name] if params else None)
     for trial in reversed(given if study.records else []):

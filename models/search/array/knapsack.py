@@ -36,9 +36,8 @@ def _total(table: Floats, levels: Ints) -> float:
 def _value(table: Floats, drives: Floats, pairs: Ints, gains: Floats, levels: Ints) -> float:
     total = _total(table, levels)
     for p in range(len(gains)):
-        total += (
-            gains[p] * drives[pairs[p, 0], levels[pairs[p, 0]]] * drives[pairs[p, 1], levels[pairs[p, 1]]]
-        )
+        a, b = pairs[p]
+        total += gains[p] * drives[a, levels[a]] * drives[b, levels[b]]
     return total
 
 
