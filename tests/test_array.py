@@ -16,6 +16,7 @@ from stimloop.models.problem import Limit, Parameter, Problem, Stopping
 from stimloop.models.search.array import model
 from stimloop.models.search.array.gibbs import IDLE, sweep
 from stimloop.models.search.array.knapsack import fill
+from stimloop.models.search.array.state import State
 
 RATING = Rating(0, 7)
 GOOD = [3, 11, 17]
@@ -237,3 +238,11 @@ print(len(compiled.buffer), len(sweep.signatures), len(fill.signatures), "torch"
         "1",
         "False",
     ]
+
+
+def test_a_state_is_read_and_written_as_released_journals_hold_it():
+    stored = [*State.first(8).stored(), 2, 0, 0.5, 7, 9, 0.25, 3, -6, 1.5]
+    state = State.of(stored)
+    assert (state.singles.tolist(), state.single_gains.tolist()) == ([[2, 0], [7, 9]], [0.5, 0.25])
+    assert (state.pairs.tolist(), state.pair_gains.tolist()) == ([[3, 5]], [1.5])
+    assert state.stored() == stored
