@@ -1,4 +1,4 @@
-"""Races the default search against random search, BoTorch and Optuna on recorded maps. See docs/maps.md.
+"""Races the default search against random search, BoTorch and Optuna on recorded maps.
 
 The recordings are read from the folder that STIMLOOP_DATA names. Only the peers' scores are saved.
 """

@@ -1,4 +1,4 @@
-"""Search by preferences, against the tACS paper's method, BoTorch and AEPsych. See docs/choices.md."""
+"""Search by preferences, against the tACS paper's method, BoTorch and AEPsych."""
 
 import argparse
 import json

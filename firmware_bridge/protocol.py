@@ -1,4 +1,4 @@
-"""The wire protocol's messages and frames, with no I/O. docs/protocol.md is its specification."""
+"""The wire protocol's messages and frames, with no I/O. docs/reference/protocol.md is its specification."""
 
 import struct
 import zlib

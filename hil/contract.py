@@ -1,6 +1,6 @@
 """What every driver must do, as pytest tests that go through a real gate to the dummy load.
 
-Subclass `DriverContract` under a name that begins with Test. docs/devices.md shows how.
+Subclass `DriverContract` under a name that begins with Test. docs/reference/devices.md shows how.
 """
 
 import signal

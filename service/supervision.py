@@ -52,7 +52,9 @@ class Systemd(Unsupervised):
             raise Refusal("--systemd needs systemd-python; install stimloop with its systemd extra") from None
         descriptors = daemon.listen_fds()
         if len(descriptors) != 1 or "WATCHDOG_USEC" not in os.environ:
-            raise Refusal("--systemd is for a unit with one socket and WatchdogSec; see docs/deploy.md")
+            raise Refusal(
+                "--systemd is for a unit with one socket and WatchdogSec; see docs/reference/deploy.md"
+            )
         logging.basicConfig(
             level=logging.INFO,
             format="%(message)s",

@@ -298,7 +298,7 @@ def test_only_a_real_pair_can_be_added(given, message):
     ("options", "message"),
     [
         ({"strategy": "bophos"}, "default, brochu, random"),
-        ({"strategy": "brochu", "response": {"kind": "value"}}, "needs kind"),
+        ({"strategy": "brochu", "response": {"kind": "value"}}, "cannot run a value study"),
         ({"response": {"goal": "target", "target": 1}}, "no scale"),
         ({"response": {"low": 0}}, "remove low"),
         ({"side_effects": {"pain": {"kind": "value", "max": 2}}}, "cannot take side_effects"),

@@ -1,6 +1,6 @@
 """Write leading.csv and lagging.csv: two uniform fields that cross an eye, as a head model would.
 
-The eye conducts as its surroundings do, so it bends neither. docs/analysis.md works out the answer.
+The eye conducts as its surroundings do, so it bends neither.
 """
 
 import math

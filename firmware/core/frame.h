@@ -1,4 +1,4 @@
-/* COBS frames with a CRC-32, as docs/protocol.md gives them. */
+/* COBS frames with a CRC-32, as docs/reference/protocol.md gives them. */
 #ifndef FRAME_H
 #define FRAME_H
 

@@ -1,4 +1,4 @@
-/* The rules under "What a device must do" in docs/protocol.md. */
+/* The rules under "What a device must do" in docs/reference/protocol.md. */
 #include "stimulator.h"
 
 #include "frame.h"

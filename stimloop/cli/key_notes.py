@@ -1,7 +1,7 @@
 """The comments that `init` writes into a study and a rig file."""
 
 STUDY_HEAD = """\
-# The study: what is searched, what is measured, and for how long. docs/study.md lists every key.
+# The study: what is searched, what is measured, and for how long. docs/reference/study.md lists every key.
 # Nothing here can loosen the rig's limits. After a change, run: stimloop check study.toml rig.toml
 #
 """
@@ -9,7 +9,7 @@ STUDY_HEAD = """\
 RIG_HEAD = """\
 # THESE LIMITS ARE NO ADVICE. They only let one paper's stimuli pass on the emulator.
 # REPLACE EVERY ONE BEFORE YOU NAME A REAL DEVICE under [device]. Take each from your approved
-# protocol and from your electrode's maker. docs/rig.md lists every key.
+# protocol and from your electrode's maker. docs/reference/rig.md lists every key.
 #
 # Only the gate reads this file, at each arming. A value equal to a limit passes. Currents are peaks.
 
@@ -29,7 +29,7 @@ NOTES = {  # by key, or by the last word of a table's name
     "pacing": "Rests. The rig's own apply too.",
     "stopping": "When the session ends by itself.",
     "validation": "After the search, this many settings are each repeated to test the model.",
-    "device": "The emulator. Name a real device (docs/devices.md) only once every limit below is your own.",
+    "device": "The emulator. Name a real one (docs/guide/device.md) only once every limit below is your own.",
     "area_um2": "The geometric area of one contact.",
     "area_cm2": "The area of the smallest pad.",
     "returns": "Each return pad, with the electrodes whose current it carries.",
