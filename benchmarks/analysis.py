@@ -30,7 +30,7 @@ def session(seed: int, guessing: bool) -> History:
     told = []
     for _ in range(PAIRS):
         trial = optimizer.ask()
-        felt = subject.choose(*(subject.true_strength(**each) for each in trial.pair))
+        felt = subject.prefer(trial.pair)
         optimizer.tell(trial, answer := ["first", "second"][coin.integers(2)] if guessing else felt)
         told.append(Observation(np.array([*map(SPACE.setting, trial.pair)]), STUDY.response.checked(answer)))
     return History.of(SPACE, told)

@@ -16,21 +16,21 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.race.ours import problem
 from benchmarks.race.peers import PEERS, Trials
-from benchmarks.race.subjects import Cortex, Rater, sparse
-from stimloop import Optimizer, Study
-from stimloop.daemon.study.stimulus import trains_of
+from benchmarks.race.subjects import Cortex, Rater, params_of, sparse
+from stimloop import Optimizer
+from stimloop.hil.output import On
 from stimloop.hil.rig.bench import Bench
-from stimloop.hil.subjects.cortex import CortexSubject
+from stimloop.hil.subjects.base import Subject
+from stimloop.models.space.axes import Params
 
 EXAMPLE = Path(__file__).parents[1] / "examples/cortex"
 TIMED = range(211, 251)  # the answers that are timed, centred on trial 230
-TRAINS = trains_of(Study.load(EXAMPLE / "study.toml"))
 PEER_STEPS = 3
 
 Rows = defaultdict[str, list[float]]
 
 
-class Wide:
+class Wide(Subject):
     """A sparse subject of 96 electrodes, on an array of 1024."""
 
     count = 1024
@@ -38,8 +38,11 @@ class Wide:
     def __init__(self, seed: int) -> None:
         self._inner = Rater(sparse, 96, False, seed)
 
-    def rate(self, currents_ua: np.ndarray) -> float:
-        return self._inner.rate(currents_ua[:960:10])
+    def truth(self, params: Params) -> float:
+        return self._inner.truth(params_of(np.array(params["current_ua"])[:960:10]))
+
+    def respond(self, params: Params, emitted: On | None = None) -> float:
+        return self._inner.respond(params_of(np.array(params["current_ua"])[:960:10]))
 
 
 def in_process(
@@ -48,11 +51,11 @@ def in_process(
     optimizer, told = Optimizer(problem(subject.count), seed), []
     trial = optimizer.ask()
     while trial.number < last:
-        told.append((currents_ua := np.array(trial.params["current_ua"], float), subject.rate(currents_ua)))
+        told.append((np.array(trial.params["current_ua"], float), subject.respond(trial.params)))
         if trial.number == 300 and last > 400:  # a long session's middle repeats its beginning
             optimizer.tell(trial, told[-1][1])
             for currents_ua, _ in islice(cycle(told), last - 400):
-                optimizer.add({"current_ua": currents_ua}, subject.rate(currents_ua))
+                optimizer.add({"current_ua": currents_ua}, subject.respond(params_of(currents_ua)))
             trial = optimizer.ask()
             continue
         timed, began_cpu_s = trial.number >= last - len(TIMED), time.process_time()
@@ -69,7 +72,7 @@ def in_process(
 
 def through_the_socket(seed: int, beside: Callable[[Path], Any] = nullcontext) -> list[float]:
     """From sending the answer to hearing that the gate has taken the next stimulus, all of it journaled."""
-    subject, waits_s = CortexSubject(TRAINS.electrodes, seed), []
+    subject, waits_s = Cortex(seed), []
     with (
         tempfile.TemporaryDirectory() as folder,
         Bench(Path(folder), fast=True) as bench,
@@ -90,7 +93,7 @@ def through_the_socket(seed: int, beside: Callable[[Path], Any] = nullcontext) -
             if trial and trial["stage"] == "awaiting" and trial["number"] > answered:
                 if (answered := trial["number"]) == TIMED.stop:
                     break
-                rating = subject.rate(bench.output.trains()[-1].waveform, 5.0 * answered)
+                rating = subject.respond(trial["params"])
                 time.sleep(0.3 * (answered in TIMED))  # a quick subject
                 started_s = time.perf_counter()
                 bench.client.respond(answered, rating)
@@ -100,7 +103,8 @@ def through_the_socket(seed: int, beside: Callable[[Path], Any] = nullcontext) -
 def peers(told: list[tuple[np.ndarray, float]], seed: int, rows: Rows) -> None:
     """Each goes on from the default's first 230 trials. Its first step is cold, and is not timed."""
     for name, peer in PEERS.items():
-        trials = Trials(40, Cortex(seed).rate, seed)
+        subject = Cortex(seed)
+        trials = Trials(40, lambda row, subject=subject: subject.respond(params_of(row)), seed)
         trials.currents_ua, trials.ratings = (np.array(each) for each in zip(*told[:230], strict=True))
         next(search := peer(trials))
         next(search)

@@ -11,10 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stimloop import Study
-from stimloop.daemon.study.stimulus import trains_of
 from stimloop.hil.rig.bench import Bench
 from stimloop.hil.subjects.cortex import CortexSubject
-from stimloop.hil.waveform import render
 
 EXAMPLE = Path(__file__).parents[1] / "examples/cortex"
 # Electrodes, trials in a session, sessions, and the target.
@@ -55,12 +53,12 @@ def write_files(folder: Path, electrodes: int) -> None:
 def measure(electrodes: int, trials: int, sessions: int) -> Iterator[list[float]]:
     with tempfile.TemporaryDirectory() as folder, Bench(Path(folder), fast=True) as bench:
         write_files(bench.folder, electrodes)
-        trains = trains_of(Study.load(bench.folder / "study.toml"))
+        study = Study.load(bench.folder / "study.toml")
         for verb in ("emulate", "gate", "serve"):
             bench.start(verb)
         bench.enroll("s")
         for seed in range(sessions):
-            subject, answered = CortexSubject(trains.electrodes, seed), 0
+            subject, answered = CortexSubject(study, seed), 0
             bench.arm("s")
             bench.client.start(bench.folder / "study.toml", "s", seed, trials)
             for status in bench.client.events():
@@ -73,8 +71,8 @@ def measure(electrodes: int, trials: int, sessions: int) -> Iterator[list[float]
                     and trial["stage"] == "awaiting"
                     and trial["number"] > answered
                 ):
-                    answered, felt = trial["number"], render(trains.train(trial["params"]))
-                    bench.client.respond(answered, subject.rate(felt, 5.0 * answered))
+                    answered = trial["number"]
+                    bench.client.respond(answered, subject.respond(trial["params"]))
             yield megabytes(bench.processes["serve"].pid)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from benchmarks.preference import study_of
 from benchmarks.preference_tasks import FREQUENCIES_HZ, PAIRS, phosphenes
 from stimloop import Optimizer, Study
-from stimloop.hil.subjects.phosphenes import PhospheneSubject
+from stimloop.hil.subjects.phosphenes import PhospheneDetector, PhospheneSubject
 
 CURRENT = {"current_ua": {"low": 0, "high": 1000, "step": 10}}
 FREQUENCY = {"frequency_hz": {"values": FREQUENCIES_HZ[6:22], "scale": "log"}}
@@ -30,16 +30,12 @@ def preference(seed: int, guessing: bool) -> dict[str, float]:
 
 def threshold(seed: int, parameters: dict[str, object], answers: int) -> dict[str, float]:
     study = msgspec.convert({"parameters": parameters, "response": {"kind": "detection"}}, Study)
-    subject, optimizer = PhospheneSubject(seed), Optimizer(study, seed)
-
-    def strength(params: dict[str, float]) -> float:
-        return subject.true_strength(**{"frequency_hz": 19, "phase_deg": 0} | params)
-
+    subject, optimizer = PhospheneDetector(seed, frequency_hz=19, phase_deg=0), Optimizer(study, seed)
     for _ in range(answers):
         trial = optimizer.ask()
-        optimizer.tell(trial, subject.detects(strength(trial.params)))
+        optimizer.tell(trial, subject.respond(trial.params))
     best = optimizer.best()
-    true = subject.yes_probability(strength(best.params))
+    true = subject.truth(best.params)
     return {"held": best.low <= true <= best.high, "miss in probability": abs(true - 0.5)}
 
 

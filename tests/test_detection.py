@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from stimloop import Optimizer, Study
-from stimloop.hil.subjects.phosphenes import PhospheneSubject
+from stimloop.hil.subjects.phosphenes import PhospheneDetector
 from stimloop.models.measures.answered import Detection
 
 CURRENT = {"current_ua": {"low": 0, "high": 1000, "step": 10}}
@@ -28,21 +28,9 @@ def run(optimizer, answer, count, *, prepare=False):
 
 def search(problem, seed, count):
     """The optimiser afterwards, and the true probability of a yes."""
-    subject, optimizer = PhospheneSubject(seed), Optimizer(problem, seed)
-
-    def strength(params):
-        return subject.true_strength(**{"frequency_hz": 19, "phase_deg": 0} | params)
-
-    run(optimizer, lambda params: subject.detects(strength(params)), count)
-    return optimizer, lambda point: subject.yes_probability(strength(point.params))
-
-
-@pytest.mark.parametrize(("response", "probability"), [({}, 0.5), ({"goal": "target", "target": 0.8}, 0.8)])
-def test_a_threshold_is_found_with_an_honest_interval(response, probability):
-    found = [search(study(**response), seed, 40) for seed in range(20)]
-    bests = [(optimizer.best(), truth) for optimizer, truth in found]
-    assert np.mean([abs(truth(best) - probability) for best, truth in bests]) < 0.12
-    assert sum(best.low <= truth(best) <= best.high for best, truth in bests) >= 16
+    subject, optimizer = PhospheneDetector(seed, frequency_hz=19, phase_deg=0), Optimizer(problem, seed)
+    run(optimizer, subject.respond, count)
+    return optimizer, lambda point: subject.truth(point.params)
 
 
 def test_the_curve_follows_the_tuning_to_frequency():

@@ -123,7 +123,7 @@ def test_a_study_must_describe_one_whole_stimulus_to_run_live(examples, write, o
 )
 def test_a_table_as_people_save_it(write, text):
     table = Table(write(text, "table"), Study.load(write(SMALL)), "size_uV")
-    assert table.means.tolist() == [2.0, 7.25]
+    assert [table.truth({"width_us": us}) for us in (100, 200)] == [2.0, 7.25]
 
 
 @pytest.mark.parametrize(

@@ -77,9 +77,9 @@ def rehearse(cli, folder, examples):
 def test_it_fills_in_between_rows_and_adds_noise_at_the_ratio(fit):
     fitted, quality = fit(LINE, noise=0.3)
     assert (quality.outside, quality.notes, quality.r2 > 0.9) == (0, [], True)
-    rng, setting = np.random.default_rng(0), np.array([250.0])
-    draws = [fitted.respond(setting, rng) for _ in range(2000)]
-    assert fitted.truth(setting) == pytest.approx(12.5, abs=0.3)
+    subject, params = fitted.seeded(0), {"current_ua": 250}
+    draws = [subject.respond(params) for _ in range(2000)]
+    assert fitted.truth(params) == pytest.approx(12.5, abs=0.3)
     assert (np.mean(draws), np.std(draws)) == pytest.approx((12.5, 3.75), rel=0.06)
 
 
@@ -113,7 +113,7 @@ def test_rows_of_another_stimulus_or_animal_are_left_out(fit):
     rows = "".join(f"{ua};{ua // 10};10;A\n{ua};999;20;A\n{ua};999;10;B\n{ua};NA;10;A\n" for ua in CURRENTS)
     fitted, quality = fit("Current (µA);response;frequency_hz;animal\n" + rows, animal="A")
     assert quality.notes == ["7 rows are left out, as frequency_hz is not 10"]
-    assert fitted.truth(np.array([300.0])) == pytest.approx(30, abs=1)
+    assert fitted.truth({"current_ua": 300}) == pytest.approx(30, abs=1)
 
 
 def traces(heading, times, value):
@@ -198,7 +198,7 @@ def test_a_real_ecap_is_played_back_through_the_real_measure(fit, data):
     table = "\n".join(f"{line},{currents[line.partition(',')[0]]}" for line in waveforms.splitlines())
     fitted, quality = fit(table, ECAP, "ch1_uV", noise=0)
     assert (quality.settings, quality.times) == (5, 504)
-    weak, strong = (fitted.truth(np.array([ua])) for ua in (100.0, 300.0))
+    weak, strong = (fitted.truth({"current_ua": ua}) for ua in (100.0, 300.0))
     assert weak < 0.8 * strong
     assert [recorded(fitted, ua)["response"] for ua in (100, 300)] == pytest.approx([weak, strong], abs=4)
 
@@ -243,4 +243,4 @@ def test_the_rat_map_is_fitted_closely(fit, data, examples):
     fitted, quality = fit(data / "rat_cortex_5d/rCer1.5.csv", study, "emg1_uV")
     assert (quality.rows, quality.settings, quality.outside, quality.r2 > 0.9) == (16384, 2048, 0, True)
     assert quality.scatter == pytest.approx(0.48, abs=0.01)  # as the data's own notes say
-    assert fitted.means.max() == pytest.approx(598.8, rel=0.1)
+    assert fitted.greatest() == pytest.approx(598.8, rel=0.1)

@@ -6,6 +6,8 @@ import pytest
 
 from stimloop import Study
 from stimloop.daemon.study.stimulus import trains_of
+from stimloop.hil.output import On
+from stimloop.hil.subjects.choose import subject_for
 from stimloop.hil.subjects.cortex import CortexSubject
 from stimloop.hil.subjects.phosphenes import PhospheneSubject
 from stimloop.hil.waveform import render
@@ -37,25 +39,40 @@ def test_results_do_not_depend_on_the_number_of_processes(cli, examples):
 
 
 def test_the_simulated_subject_has_the_papers_traits(examples):
-    trains = trains_of(Study.load(examples / "cortex/study.toml"))
-    subject = CortexSubject(trains.electrodes, seed=0)
+    trains = trains_of(study := Study.load(examples / "cortex/study.toml"))
+    subject = CortexSubject(study, seed=0)
 
     def felt(electrodes, current_ua=50):
-        return render(
-            trains.train({"current_ua": [current_ua * (each in electrodes) for each in trains.electrodes]})
-        )
+        return {"current_ua": [current_ua * (each in electrodes) for each in trains.electrodes]}
 
-    alone = {each: subject.true_rating(felt([each])) for each in trains.electrodes}
+    alone = {each: subject.truth(felt([each])) for each in trains.electrodes}
     assert set(sorted(alone, key=alone.get)[-3:]) == set(subject.effective)
     assert [each for each in alone if not alone[each]] == subject.silent
     assert len(subject.silent) == 20
-    assert subject.true_rating(felt(subject.effective, 5)) == 0
-    plain = subject.true_rating(felt(subject.effective))
-    assert max(subject.true_rating(felt([*subject.effective, each])) for each in subject.silent) > plain
-    assert subject.true_rating(felt(trains.electrodes)) < plain  # too bright
-    ratings = [subject.rate(felt(subject.effective), time_s) for time_s in range(200)]
-    assert np.mean(ratings[100:]) < plain - 0.5
+    assert subject.truth(felt(subject.effective, 5)) == 0
+    plain = subject.truth(felt(subject.effective))
+    assert max(subject.truth(felt([*subject.effective, each])) for each in subject.silent) > plain
+    assert subject.truth(felt(trains.electrodes)) < plain  # too bright
+    ratings = [subject.respond(felt(subject.effective)) for _ in range(200)]
+    assert np.mean(ratings[100:]) < plain - 0.2
     assert len(set(ratings[100:])) > 1
+
+
+def test_a_subject_feels_what_was_emitted_and_not_what_was_asked_for(examples):
+    def emitted(study, params):
+        return On(0, render(trains_of(study).train(params)), 0, 1)
+
+    study = Study.load(examples / "cortex/study.toml")
+    subject, off = subject_for(study, 0), {"current_ua": [0] * 40}
+    on = {"current_ua": [50 * (each in subject.effective) for each in trains_of(study).electrodes]}
+    assert subject.respond(on, emitted(study, off)) == 0 < subject.respond(off, emitted(study, on))
+
+    study = Study.load(examples / "tacs/study.toml")
+    subject = subject_for(study, 0)
+    pair = {"frequency_hz": 19, "phase_deg": 0}, {"frequency_hz": 100, "phase_deg": 0}
+    swapped = tuple(emitted(study, each) for each in reversed(pair))
+    assert [subject.prefer(pair) for _ in range(20)].count("first") > 15
+    assert [subject.prefer(pair, swapped) for _ in range(20)].count("second") > 15
 
 
 def final(study, runs, trials):

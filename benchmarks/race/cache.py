@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.race.subjects import FAMILIES
+from benchmarks.race.subjects import FAMILIES, params_of
 
 SAVED = Path(__file__).with_name("saved")
 MARKS = (12, 16, 20, 25, 30, 35, 40, 50, 60, 70, 77, 85, 100, 115, 130, 150, 175, 200, 230)
@@ -30,12 +30,12 @@ def run(peer: str, family: str, seed: int) -> None:
     torch.set_num_threads(1)
     subject, quality, steps_s = FAMILIES[family](seed), [], []
     if peer in PEERS:
-        search = PEERS[peer](Trials(subject.count, subject.rate, seed))
+        search = PEERS[peer](Trials(subject.count, lambda row: subject.respond(params_of(row)), seed))
         for trials in range(MARKS[0], MARKS[-1] + 1):
             began_s = time.process_time()
             recommend = next(search)
             steps_s.append(time.process_time() - began_s)
-            quality += [subject.truth(recommend())] if trials in MARKS else []
+            quality += [subject.truth(params_of(recommend()))] if trials in MARKS else []
     else:
         quality = [each.true for each in ours.run(ours.problem(subject.count, peer), subject, seed, MARKS)]
     result: dict[str, Any] = {"seed": seed, "quality": np.round(quality, 3).tolist()}

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.race import ours
-from benchmarks.race.subjects import FAMILIES, TOP_RATING, Rater, Shape, additive, drive, strongest
+from benchmarks.race.subjects import FAMILIES, TOP_RATING, Rater, Shape, additive, drive, params_of, strongest
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History
 from stimloop.models.measures.base import Measure
@@ -62,16 +62,16 @@ def without(*parts: int) -> AbstractContextManager[object]:
 
 def outliers(seed: int, on: bool) -> Score:
     subject, rng = FAMILIES["additive"](seed), np.random.default_rng(seed)
-    rate = subject.rate
-    subject.rate = lambda currents: rate(currents) + 8 * (rng.random() < 0.05)
+    respond = subject.respond
+    subject.respond = lambda params: respond(params) + 8 * (rng.random() < 0.05)
     with nullcontext() if on else patch.object(fit, "SLIPS", 1e-300):
         return final(replace(ours.problem(40), response=Measure()), subject, seed, 77)
 
 
 def drift(seed: int, on: bool) -> Score:
     subject, phases = FAMILIES["additive"](seed), count(seed, 2 * np.pi / 100)
-    rate = subject.rate
-    subject.rate = lambda currents: rate(currents) + 1.5 * np.sin(next(phases))
+    respond = subject.respond
+    subject.respond = lambda params: respond(params) + 1.5 * np.sin(next(phases))
     with nullcontext() if on else without(state.DRIFT):
         return final(replace(ours.problem(40), response=Measure()), subject, seed, 115)
 
@@ -83,7 +83,9 @@ def neighbours(seed: int, on: bool) -> Score:
 def thresholds(seed: int, on: bool) -> Score:
     """As a threshold search would find them: the least current that alone is rated 0.3."""
     subject = FAMILIES["additive"](seed)
-    seen: Floats = np.array([[subject.truth(each * unit) > 0.3 for each in range(51)] for unit in np.eye(40)])
+    seen: Floats = np.array(
+        [[subject.truth(params_of(each * unit)) > 0.3 for each in range(51)] for unit in np.eye(40)]
+    )
     known = tuple(np.where(seen.any(axis=1), seen.argmax(axis=1), 99).astype(float))
     return final(with_currents(40, thresholds=known * on), subject, seed, 25)
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from benchmarks.race.subjects import TOP_UA, TOTAL_UA, Cortex, Rater
+from benchmarks.race.subjects import TOP_UA, TOTAL_UA, params_of
+from stimloop.hil.subjects.base import Subject
 from stimloop.models.history import Best, History, Observation
 from stimloop.models.measures.answered import Rating
 from stimloop.models.planner import Planner
@@ -41,7 +40,7 @@ def climb(history: History, *, each_electrode: bool = True) -> Envelope:
 
 def run(
     problem: Problem,
-    subject: Rater | Cortex,
+    subject: Subject,
     seed: int,
     marks: Sequence[int],
     trials: list[Observation] | None = None,
@@ -55,12 +54,12 @@ def run(
         setting = planner.propose(
             history, number, climb(history) if problem.strategy == "default" else Envelope()
         )
-        trials.append(Observation(setting, subject.rate(setting)))
+        trials.append(Observation(setting, float(subject.respond(params_of(setting)))))
         history = History.of(planner.space, trials, earlier)
         stopped = problem.stopping.within and planner.finished(history, Envelope())
         if number in marks or stopped:
             best = planner.best(history, Envelope())
-            true = subject.truth(np.array(best.params["current_ua"]))
+            true = subject.truth(best.params)
             found.append(Mark(true, best.low <= true <= best.high, best))
         if stopped:
             break

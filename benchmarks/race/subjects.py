@@ -4,12 +4,16 @@ Each family has its own kind of response. A 7 is the best that a search with the
 """
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
+from stimloop.daemon.study.schema import Study
+from stimloop.hil.output import On
+from stimloop.hil.subjects.base import Subject
 from stimloop.hil.subjects.cortex import ANSWER_S, FATIGUE_PER_TRAIN, RATING_SD, RECOVERY_S, CortexSubject
-from stimloop.hil.waveform import Phase, Waveform
 from stimloop.models.arrays import Floats
+from stimloop.models.space.axes import Params
 
 TOP_UA, TOTAL_UA, TOP_RATING = 50, 500, 7
 TRIAL_S = ANSWER_S + 1
@@ -89,21 +93,21 @@ def drawn(count: int, rng: np.random.Generator) -> Shape:
     return percept, np.full(count, TOTAL_UA // count, float)
 
 
-class Rater:
+class Rater(Subject):
     def __init__(self, shape: Callable[..., Shape], count: int, tires: bool, seed: int) -> None:
         self.count, self._rng = count, np.random.default_rng([seed, count, *shape.__name__.encode()])
         self._percept, guess = shape(count, self._rng)
         self._fatigue, self._tired = 3 * FATIGUE_PER_TRAIN * tires, np.zeros(count)
         self._best = self._climb(guess)
 
-    def truth(self, currents_ua: Floats, fresh: Floats | float = 1.0) -> float:
-        percept = self._percept(np.asarray(currents_ua, float)[None], np.ones(self.count) * fresh)[0]
+    def truth(self, params: Params, fresh: Floats | float = 1.0) -> float:
+        percept = self._percept(np.asarray(params["current_ua"], float)[None], np.ones(self.count) * fresh)[0]
         return float(TOP_RATING * np.clip(percept / self._best, 0, 1))
 
-    def rate(self, currents_ua: Floats) -> float:
+    def respond(self, params: Params, emitted: On | None = None) -> float:
         self._tired *= np.exp(-TRIAL_S / RECOVERY_S)
-        quality, noise = self.truth(currents_ua, 1 - self._tired), self._rng.normal(0, RATING_SD)
-        self._tired += (1 - self._tired) * self._fatigue * np.asarray(currents_ua) / TOP_UA
+        quality, noise = self.truth(params, 1 - self._tired), self._rng.normal(0, RATING_SD)
+        self._tired += (1 - self._tired) * self._fatigue * np.asarray(params["current_ua"]) / TOP_UA
         return float(np.clip(round(quality + noise), 0, TOP_RATING)) if quality > 0 else 0.0
 
     def _climb(self, currents_ua: Floats) -> float:
@@ -123,25 +127,17 @@ class Rater:
         return float(best)
 
 
-class Cortex:
+class Cortex(CortexSubject):
     """The demo's subject: additive with boosts, dazzled by the whole percept, and tiring."""
 
     count = 40
 
     def __init__(self, seed: int) -> None:
-        self._subject, self._trials = CortexSubject(range(self.count), seed), 0
+        super().__init__(Study.load(Path(__file__).parents[2] / "examples/cortex/study.toml"), seed)
 
-    def truth(self, currents_ua: Floats) -> float:
-        return self._subject.true_rating(self._felt(currents_ua))
 
-    def rate(self, currents_ua: Floats) -> float:
-        self._trials += 1
-        return float(self._subject.rate(self._felt(currents_ua), self._trials * TRIAL_S))
-
-    def _felt(self, currents_ua: Floats) -> Waveform:
-        return Waveform(
-            [0] * 50, [Phase(i, 0, 170, -round(each * 1000)) for i, each in enumerate(currents_ua)]
-        )
+def params_of(currents_ua: Floats) -> Params:
+    return {"current_ua": np.asarray(currents_ua).tolist()}
 
 
 FAMILIES: dict[str, Callable[[int], Rater | Cortex]] = {

@@ -1,4 +1,4 @@
-"""A simulated subject whose true responses are GPs fitted to a lab's table."""
+"""A simulated subject whose true responses are GPs fitted to a lab's table. It needs no torch."""
 
 import math
 from typing import Literal
@@ -10,14 +10,16 @@ from msgspec.structs import replace
 from stimloop.daemon.recording.readings import pulse_length_s
 from stimloop.daemon.study.schema import Study
 from stimloop.daemon.study.stimulus import trains_of
+from stimloop.hil.output import On
+from stimloop.hil.subjects.base import FromData
 from stimloop.hil.subjects.physiology import RATE_HZ
-from stimloop.hil.subjects.surface import Mean, Surface
 from stimloop.models.arrays import Floats
+from stimloop.models.gp.posterior import Hyper, covariance
 from stimloop.models.measures.base import Measure
 from stimloop.models.measures.recorded import EvokedSize, Recorded
 from stimloop.models.problem import Envelope
 from stimloop.models.signals.trace import Trace
-from stimloop.models.space.axes import Space
+from stimloop.models.space.axes import Params, Space
 from stimloop.models.space.region import Region
 from stimloop.models.space.sampler import Sampler
 
@@ -25,7 +27,30 @@ FADE_S = 0.004  # of what is left at the end of an evoked trace
 MOST_SEARCHED = 20_000  # settings, for the best of them
 
 
+class Surface(Struct, frozen=True):
+    """A fitted GP's mean: a number, or a whole trace, for any setting."""
+
+    points: list[list[float]]
+    lengths: list[float]
+    signal: float
+    centre: list[float]  # one for each time, or just one
+    weights: list[list[float]]  # one row for each point
+    times_s: list[float]  # none, for a number
+
+
+class Mean:
+    def __init__(self, surface: Surface) -> None:
+        self._hyper = Hyper(np.array(surface.lengths), surface.signal, 0.0, 0.0)
+        self._points, self._weights = np.array(surface.points), np.array(surface.weights)
+        self._centre, self.times_s = np.array(surface.centre), np.array(surface.times_s)
+
+    def __call__(self, points: Floats) -> Floats:
+        return np.asarray(self._centre + covariance(points, self._points, self._hyper) @ self._weights)
+
+
 class Model(Struct, frozen=True):
+    """Plain data, so that it can be handed to the emulator's process."""
+
     version: Literal[1]
     study: Study
     surfaces: dict[str, Surface]  # by the name of a measure
@@ -33,10 +58,11 @@ class Model(Struct, frozen=True):
     resting_bpm: float | None
 
 
-class Fitted:
+class Fitted(FromData):
     def __init__(self, model: Model) -> None:
         self.model, self.study, self.space = model, model.study, Space(model.study)
         self._means = {name: Mean(surface) for name, surface in model.surfaces.items()}
+        self.side_effects = tuple(self.study.side_effects)
 
     def trace(self, setting: Floats, name: str = "response") -> tuple[Floats, Floats] | None:
         """Times and values, if the table held traces."""
@@ -45,10 +71,13 @@ class Fitted:
             return None
         return mean.times_s, mean(self.space.features(setting[None]))[0]
 
-    def truth(self, setting: Floats, name: str = "response") -> float:
+    def truth(self, params: Params) -> float:
+        return self.mean(self.space.setting(params))
+
+    def mean(self, setting: Floats, name: str = "response") -> float:
         spec = self.study.measures()[name]
         if trace := self.trace(setting, name):
-            return read_off(self.study, setting, *trace)
+            return read_off(self.study, trace[0], setting, trace[1])
         if name not in self._means:
             return self.unstimulated(name)
         return float(_bounded(spec, self._means[name](self.space.features(setting[None])))[0, 0])
@@ -63,28 +92,33 @@ class Fitted:
         """What one response's distance from the baseline is multiplied by."""
         return rng.normal(1, self.model.noise)
 
-    def respond(self, setting: Floats, rng: np.random.Generator, name: str = "response") -> float:
+    def respond(self, params: Params, emitted: On | None = None) -> float:
+        return self.side_effect("response", params)
+
+    def side_effect(self, name: str, params: Params) -> float:
         spec, origin = self.study.measures()[name], self.unstimulated(name)
-        value = origin + (self.truth(setting, name) - origin) * self.gain(rng)
+        if not params:  # a sham
+            return origin
+        value = origin + (self.mean(self.space.setting(params), name) - origin) * self.gain(self.rng)
         if spec.whole and spec.low is not None and spec.high is not None:
             return min(max(round(value), math.ceil(spec.low)), math.floor(spec.high))
         return float(_bounded(spec, np.array(value)))
 
-    @property
-    def means(self) -> Floats:
-        """The true response at every setting, where that is quick to find; else none."""
+    def greatest(self) -> float | None:
         sampler, mean = Sampler(Region(self.space, Envelope())), self._means["response"]
         if sampler.size > MOST_SEARCHED or len(mean.times_s):
-            return np.empty(0)
+            return None
         parts = np.array_split(self.space.features(sampler.everything()), 10)
-        return _bounded(self.study.response, np.concatenate([mean(part)[:, 0] for part in parts]))
+        means = _bounded(self.study.response, np.concatenate([mean(part)[:, 0] for part in parts]))
+        # A fit may dip a little below 0 where the responses do not.
+        return float(means.max()) if means.min() >= -0.1 * means.max() else None
 
 
 def _bounded(spec: Measure, values: Floats) -> Floats:
     return np.clip(values, 0 if isinstance(spec, EvokedSize) and spec.low is None else spec.low, spec.high)
 
 
-def read_off(study: Study, setting: Floats, times_s: Floats, values: Floats) -> float:
+def read_off(study: Study, times_s: Floats, setting: Floats, values: Floats) -> float:
     """What the study's measure makes of a noiseless trace."""
     trains, spec = trains_of(study), study.response
     train = trains.train(trains.space.params(setting))

@@ -1,6 +1,7 @@
 """Fits a simulated subject to a lab's table, and says how far it can be trusted."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,8 @@ from msgspec import Struct
 from stimloop.daemon.study.schema import Study
 from stimloop.daemon.study.stimulus import trains_of
 from stimloop.daemon.tables.reading import heading, headings
-from stimloop.hil.subjects.fitted import Fitted, Model, read_off
+from stimloop.hil.subjects.fitted import Fitted, Model, Surface, read_off
 from stimloop.hil.subjects.observed import Observed, observe
-from stimloop.hil.subjects.surface import Surface
 from stimloop.models.arrays import Floats
 from stimloop.models.gp.learning import MAX_LEARNED, Learner, general_prior
 from stimloop.models.gp.posterior import Posterior, covariance
@@ -132,14 +132,9 @@ def _fit(study: Study, column: str, data: Observed) -> tuple[Surface, Quality]:
     misses = (weights + shift) / inverse.diagonal()[:, None]
     r2, measure_r2 = _r2(data.means[:, scored], misses[:, scored]), None
     if len(data.times_s):
-        seen, foreseen = (
-            np.array(
-                [
-                    read_off(study, at, data.times_s, each)
-                    for at, each in zip(data.settings, traces, strict=True)
-                ]
-            )
-            for traces in (data.means, data.means - misses)
+        seen = np.array([*map(partial(read_off, study, data.times_s), data.settings, data.means)])
+        foreseen = np.array(
+            [*map(partial(read_off, study, data.times_s), data.settings, data.means - misses)]
         )
         measure_r2 = _r2(seen, seen - foreseen)
     probes = Sampler(Region(space, Envelope())).cover(PROBES, rng)
@@ -147,7 +142,8 @@ def _fit(study: Study, column: str, data: Observed) -> tuple[Surface, Quality]:
     unknown = float(np.mean(sds > UNKNOWN * np.sqrt(hyper.signal)))
     outside, beyond = _reach(space, data.settings, probes)
     notes = [*data.notes, *beyond]
-    notes += [f"{unknown:.1%} of the study's settings are far from every row"] * (unknown > 0)
+    if unknown:
+        notes.append(f"{unknown:.1%} of the study's settings are far from every row")
     if min(r2, r2 if measure_r2 is None else measure_r2) < POOR_R2:
         notes.append(f"the fit of {column} is POOR, so the simulated subject is little like the real one")
     lists = points.tolist(), hyper.lengths.tolist(), hyper.signal, centre.tolist(), weights.tolist()
@@ -177,4 +173,6 @@ def _reach(space: Space, known: Floats, probes: Floats) -> tuple[float, list[str
             )
     share = float(outside.mean())
     lead = f"{share:.1%} of the study's settings are OUTSIDE THE DATA, where responses are guesses"
-    return share, ["; ".join([lead, *notes[:4], *["and more"] * (len(notes) > 4)])] if notes else []
+    if len(notes) > 4:
+        notes[4:] = ["and more"]
+    return share, ["; ".join([lead, *notes])] if notes else []

@@ -5,18 +5,32 @@ as phasors. The percept grows with the square of that drive at first, and then s
 The shapes follow the tACS paper's description; the constants are ours.
 """
 
+from __future__ import annotations
+
 import cmath
 import math
 from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stimloop.hil.subjects.base import Subject
+
+if TYPE_CHECKING:
+    from stimloop.hil.output import On
+    from stimloop.hil.waveform import Waveform
+    from stimloop.models.space.axes import Params
+
 REFERENCE_UA = 500.0  # the paper's 1 mA peak-to-peak; the best setting at this current has strength 1
 TIE = 0.03  # a felt difference that is too small to call
+FREQUENCY_STEP_HZ = 0.02  # of the spectrum in which a sine is looked for
 
 
-class PhospheneSubject:
-    def __init__(self, seed: int) -> None:
+class PhospheneSubject(Subject):
+    """The truth is the percept's strength. `fixed` has what `true_strength` takes and is not searched."""
+
+    def __init__(self, seed: int, **fixed: Any) -> None:
+        self._fixed = fixed
         self._rng = rng = np.random.default_rng([seed, 2])
         self.peak_hz = float(rng.uniform(16, 22))
         self.best_phase_deg = float(rng.uniform(0, 360))
@@ -26,6 +40,18 @@ class PhospheneSubject:
         self._lapses = rng.uniform(0.02, 0.06)  # the share of answers that are a random button
         self._second_bias = rng.uniform(0, 0.06)
         self._criterion = rng.uniform(0.2, 0.35)  # the felt strength that earns a yes
+
+    def truth(self, params: Params) -> float:
+        return self._felt(params)
+
+    def respond(self, params: Params, emitted: On | None = None) -> str:
+        return "yes" if self._rng.random() < self.yes_probability(self._felt(params, emitted)) else "no"
+
+    def prefer(self, pair: tuple[Params, Params], emitted: tuple[On | None, ...] = (None, None)) -> str:
+        return self.choose(*map(self._felt, pair, emitted))
+
+    def reveal(self, params: Params, waveform: Waveform) -> dict[str, Any]:
+        return {"true_share": self._strength_of(waveform)}
 
     def true_strength(
         self, frequency_hz: float, phase_deg: float | None, current_ua: float = REFERENCE_UA
@@ -51,5 +77,20 @@ class PhospheneSubject:
         seen = NormalDist(self._criterion, self.noise_sd).cdf(strength)
         return float(self._lapses / 2 + (1 - self._lapses) * seen)
 
-    def detects(self, strength: float) -> str:
-        return "yes" if self._rng.random() < self.yes_probability(strength) else "no"
+    def _felt(self, params: Params, emitted: On | None = None) -> float:
+        return self._strength_of(emitted.waveform) if emitted else self.true_strength(**self._fixed | params)
+
+    def _strength_of(self, waveform: Waveform) -> float:
+        """From the frequency, lag and peak that the samples hold."""
+        if not (waveform.sampled and waveform.sampled.currents_na):
+            return 0.0
+        currents_na = np.array(list(waveform.sampled.currents_na.values()))
+        spectra = np.fft.rfft(currents_na, round(1e6 / waveform.sampled.step_us / FREQUENCY_STEP_HZ))
+        line = int(np.abs(spectra[0]).argmax())
+        lag_deg = np.angle(spectra[0, line] / spectra[1, line], deg=True) if len(spectra) > 1 else None
+        return self.true_strength(line * FREQUENCY_STEP_HZ, lag_deg, currents_na.max() / 1000)
+
+
+class PhospheneDetector(PhospheneSubject):
+    def truth(self, params: Params) -> float:
+        return self.yes_probability(self._felt(params))

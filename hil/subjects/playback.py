@@ -26,7 +26,7 @@ class Playback(Physiology):
         channels = max(study.channels, default=1)
         super().__init__(animal, channels, ecg, beat_scale=min(1.0, PIG_BPM / animal.resting_bpm))
         self._fitted, self._course = fitted, (np.zeros(1), np.zeros(1))
-        fitted.truth(np.array([axis.levels[0] for axis in fitted.space.axis_of]))  # compiles before any train
+        fitted.mean(np.array([axis.levels[0] for axis in fitted.space.axis_of]))  # compiles before any train
 
     @classmethod
     def load(cls, path: Path, seed: int) -> "Playback":
@@ -39,7 +39,7 @@ class Playback(Physiology):
             return
         (name, spec), setting = hearts[0], setting_of(fitted.space, edge.waveform)
         until_s = (spec.window().span_s or (0, edge.duration_us / 1e6))[1]
-        level = np.array([0, until_s]), np.full(2, fitted.truth(setting, name))
+        level = np.array([0, until_s]), np.full(2, fitted.mean(setting, name))
         times_s, change_bpm = fitted.trace(setting, name) or level
         self._course = edge.at_ns / 1e9 + times_s, change_bpm * fitted.gain(self.animal.rng)
 
@@ -61,7 +61,7 @@ class Playback(Physiology):
             if trace := fitted.trace(setting, name):
                 wave = sweep(*trace)
             else:
-                size_uv = fitted.truth(setting, name) * (current_ua if spec.per_current else 1)
+                size_uv = fitted.mean(setting, name) * (current_ua if spec.per_current else 1)
                 wave = size_uv * _unit_wave(spec, pulse_s)
             waves.append((spec.channel - 1, wave * max(0.0, fitted.gain(self.animal.rng))))
         # A recorder that is not told when a train began finds it by this.

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from stimloop.daemon.tables.reading import read_columns
+from stimloop.hil.output import On
+from stimloop.hil.subjects.base import FromData
 from stimloop.models.arrays import Floats
 from stimloop.models.problem import Envelope, Problem
-from stimloop.models.space.axes import Space
+from stimloop.models.space.axes import Params, Space
 from stimloop.models.space.region import Region
 from stimloop.models.space.sampler import Sampler
 from stimloop.service.errors import Refusal
@@ -16,7 +18,7 @@ from stimloop.service.errors import Refusal
 MAX_SETTINGS = 10**6
 
 
-class Table:
+class Table(FromData):
     def __init__(self, path: Path, study: Problem, response: str) -> None:
         if study.response.words:
             raise Refusal(f"a table holds numbers, so it cannot stand in for a {study.response.kind}")
@@ -44,10 +46,14 @@ class Table:
                     f"{path} has no response for {named}; list only what was recorded, or add --fit"
                 )
             self._repeats[needed] = np.array(repeats[needed])
-        self.means = np.array([values.mean() for values in self._repeats.values()])
+        self._space = space
 
-    def respond(self, setting: Floats, rng: np.random.Generator) -> float:
-        return float(rng.choice(self._repeats[tuple(setting.tolist())]))
+    def truth(self, params: Params) -> float:
+        return float(self._repeats[*self._space.setting(params)].mean())
 
-    def truth(self, setting: Floats) -> float:
-        return float(self._repeats[tuple(setting.tolist())].mean())
+    def respond(self, params: Params, emitted: On | None = None) -> float:
+        return float(self.rng.choice(self._repeats[*self._space.setting(params)]))
+
+    def greatest(self) -> float | None:
+        means = [float(values.mean()) for values in self._repeats.values()]
+        return max(means) if min(means) >= 0 else None

@@ -35,10 +35,12 @@ def parser() -> ArgumentParser:
             sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
 
-    demo = verb("demo", "studies", "run a whole session on an emulated rig")
+    demo = verb("demo", "simulations", "run a whole session on an emulated rig")
     demo.add_argument("name", choices=["cortex", "vagus", "vagus_ecap", "tacs"])
     demo.add_argument("--person", action="store_true", help="type the answers yourself")
-    rehearse = verb("rehearse", "studies", "run your study on an emulated rig and your data", "study", "rig")
+    rehearse = verb(
+        "rehearse", "simulations", "run your study on an emulated rig and your data", "study", "rig"
+    )
     rehearse.add_argument("table", help="a CSV file, to which the simulated subject is fitted")
     rehearse.add_argument("--map", "--montage", help="the electrode map or montage, if the rig has several")
     _table_options(rehearse)
@@ -61,7 +63,7 @@ def parser() -> ArgumentParser:
     sub.add_argument("rig", nargs="?", help="a rig file (default: ask the running gate, if there is one)")
     sub.add_argument("--map", "--montage", help="the electrode map or montage, if the rig has several")
 
-    sub = verb("simulate", "studies", "run a study many times on a simulated subject or a table", "study")
+    sub = verb("simulate", "simulations", "run a study many times on a simulated subject or a table", "study")
     sub.add_argument("--table", help="a CSV file of recordings (default: a simulated subject)")
     sub.add_argument("--fit", action="store_true", help="fit a GP, so the table need not hold every setting")
     _table_options(sub)

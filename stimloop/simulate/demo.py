@@ -1,9 +1,8 @@
 """A whole session on the emulated rig, with a simulated subject or a person answering."""
 
-import shutil
 import sys
 from collections.abc import Callable
-from importlib.resources import files
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,14 @@ from stimloop.daemon.study.schema import Study
 from stimloop.daemon.study.stimulus import trains_of
 from stimloop.daemon.tables.export import write_csv
 from stimloop.hil.rig.bench import Bench
+from stimloop.hil.subjects.choose import subject_for
 from stimloop.hil.subjects.fitted import Fitted
 from stimloop.hil.waveform import render
 from stimloop.safety.rig import choose_map
 from stimloop.safety.views import Published
 from stimloop.service.clock import Clock
 from stimloop.service.errors import Refusal
-from stimloop.simulate.participants import FromData, Implanted, Participant, Person, Sighted
+from stimloop.simulate.answers import by_person, by_subject
 
 SUBJECT = "demo"
 SHOWN = {
@@ -31,23 +31,6 @@ SHOWN = {
     "first": "Block 1",
     "second": "Block 2",
 }
-
-
-def claim(folder: Path, device: str, *, fast: bool) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    if any(folder.iterdir()):  # it might be a real rig's
-        raise Refusal(f"{folder} is not empty; give a new folder")
-    if fast and device != "serial":
-        raise Refusal("only the serial emulator can share a simulated clock; leave out --fast")
-
-
-def run(
-    name: str, folder: Path, *, fast: bool, trials: int | None, seed: int, person: bool, device: str
-) -> dict[str, Any]:
-    claim(folder, device, fast=fast)
-    for file in ("study.toml", "rig.toml"):
-        shutil.copyfile(str(files("stimloop") / "examples" / name / file), folder / file)
-    return rehearse(folder, device, fast=fast, trials=trials, seed=seed, person=person)
 
 
 def rehearse(
@@ -65,7 +48,8 @@ def rehearse(
     trains = trains_of(study := Study.load(folder / "study.toml"))
     if study.records and person:
         raise Refusal("this demo takes its responses from recordings, so there is nothing to type")
-    recorded = ["--animal", str(seed)] * study.records
+    subject = fitted.seeded(seed, 3) if fitted else subject_for(study, seed)
+    recorded = ["--animal", str(seed)] if study.records else []
     if fitted and recorded:
         (folder / "fitted.json").write_bytes(msgspec.json.encode(fitted.model))
         recorded += ["--fitted", str(folder / "fitted.json")]
@@ -88,14 +72,11 @@ def rehearse(
             bench.gate("impedance", subject=SUBJECT, kohm=dict.fromkeys(trains.driven, kohm))
         bench.arm(SUBJECT, map=map)
         bench.client.start(folder / "study.toml", SUBJECT, seed, trials)
-        simulated = Participant if study.records else Sighted if trains.on_montage else Implanted
-        participant = (
-            FromData(bench, fitted, seed)
-            if fitted
-            else (Person if person else simulated)(bench, trains, seed)
-        )
+        if covariates := study.covariates:
+            bench.client.covariate({name: (each.low + each.high) / 2 for name, each in covariates.items()})
+        answer = partial(by_person, bench, study) if person else partial(by_subject, bench, study, subject)
         try:
-            _conduct(bench, participant.answer, quiet=person)
+            _conduct(bench, answer, quiet=person)
         except (KeyboardInterrupt, EOFError):
             print("\nFinishing early.", file=sys.stderr)
         finally:
@@ -105,14 +86,13 @@ def rehearse(
                 (folder / "trials.csv").touch(mode=0o600)
                 with (folder / "trials.csv").open("w", newline="", encoding="utf-8") as table:
                     write_csv(Journals(folder, Clock()).read(), table)
-    if status["best"] and fitted:
-        status["true_response"] = fitted.truth(fitted.space.setting(status["best"]["params"]))
-    elif status["best"]:
-        status |= participant.truth(render(trains.train(status["best"]["params"])))
+    if status["best"] and not person:
+        params = status["best"]["params"]
+        status |= subject.reveal(params, render(trains.train(params)))
     return status | {"dir": str(folder)}
 
 
-def _conduct(bench: Bench, answer: Callable[[int], None], *, quiet: bool) -> None:
+def _conduct(bench: Bench, answer: Callable[[dict[str, Any]], None], *, quiet: bool) -> None:
     answered, reason, cue = 0, "", ""
     with tqdm(total=bench.client.status()["max_trials"], unit="trial", disable=quiet, mininterval=0.5) as bar:
         for status in bench.client.events():
@@ -130,7 +110,7 @@ def _conduct(bench: Bench, answer: Callable[[int], None], *, quiet: bool) -> Non
                 answered = trial["number"]
                 best = f"{status['best']['mean']:.1f}" if status["best"] else "none"
                 bar.set_postfix(best=best, refresh=False)
-                answer(answered)
+                answer(trial)
             if trial and trial["origin"] == "validation":
                 bar.set_postfix(validating=f"trial {trial['number']}", refresh=False)
             bar.update(status["stimuli"] - bar.n)

@@ -1,0 +1,40 @@
+"""Which simulated subject suits a study, when the lab gives no data."""
+
+from stimloop.daemon.study.schema import Study
+from stimloop.hil.subjects.base import Subject
+from stimloop.hil.subjects.cortex import TOP_RATING, CortexSubject, ThresholdSubject
+from stimloop.hil.subjects.phosphenes import REFERENCE_UA, PhospheneDetector, PhospheneSubject
+from stimloop.hil.subjects.vagus import VagusSubject
+from stimloop.models.measures.answered import Detection
+from stimloop.service.errors import Refusal
+
+
+def subject_for(study: Study, seed: int) -> Subject:
+    response, current = study.response, study.parameters.get("current_ua")
+    pulses = study.stimulus.waveform != "sine"
+    on_array = pulses and current and current.electrodes
+    if response.recorded:
+        return VagusSubject(study, seed)
+    if pulses and study.strategy == "bisection":
+        return ThresholdSubject(study, seed)
+    if isinstance(response, Detection):
+        return PhospheneDetector(seed, **_sine_of(study))
+    if response.paired and not on_array:
+        return PhospheneSubject(seed, **_sine_of(study))
+    if on_array and (
+        response.paired or (response.whole and (response.low, response.high) == (0, TOP_RATING))
+    ):
+        return CortexSubject(study, seed)
+    raise Refusal("the simulated subject rates current_ua on electrodes from 0 to 7; else give a --table")
+
+
+def _sine_of(study: Study) -> dict[str, float | None]:
+    fixed = {name: getattr(study.stimulus, name) for name in ("frequency_hz", "phase_deg", "current_ua")}
+    fixed["current_ua"] = fixed["current_ua"] or REFERENCE_UA
+    if fixed["phase_deg"] is None and len(study.stimulus.electrodes) > 1:
+        fixed["phase_deg"] = 0.0
+    if any(name not in fixed or spec.electrodes for name, spec in study.parameters.items()):
+        raise Refusal(f"the simulated subject who sees phosphenes takes one value each of {', '.join(fixed)}")
+    if fixed["frequency_hz"] is None and "frequency_hz" not in study.parameters:
+        raise Refusal("the simulated subject needs frequency_hz; search it, or set it in [stimulus]")
+    return fixed

@@ -1,0 +1,126 @@
+"""The verbs that run a study on a simulated subject."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from stimloop.analysis.options import named
+from stimloop.cli.text import report
+from stimloop.daemon.study import units
+from stimloop.daemon.study.schema import Study
+from stimloop.hil.subjects.table import Table
+from stimloop.models.problem import MAX_TRIALS
+from stimloop.service.errors import Refusal
+from stimloop.simulate import demo as session
+from stimloop.simulate import rehearsal, simulation
+from stimloop.status_text import session_lines
+
+if TYPE_CHECKING:
+    from stimloop.hil.subjects.fitted import Fitted
+    from stimloop.hil.subjects.fitting import Fit
+
+NOISE = 0.2  # as OBOES found in most of its data sets
+TRUTHS = {
+    "true_rating": "The simulated subject's true rating of it is {:.1f} of 7.",
+    "true_share": "It evokes {:.0%} of the simulated subject's strongest phosphene.",
+    "true_change_bpm": "It truly changes the simulated animal's heart rate by {:.1f} bpm.",
+    "true_response": "The fitted subject's true response to it is {:.4g}.",
+}
+
+
+def demo(args: Namespace) -> None:
+    folder = _new_folder(args, "stimloop-demo-")
+    for file in ("study.toml", "rig.toml"):
+        shutil.copyfile(str(files("stimloop") / "examples" / args.name / file), folder / file)
+    _run_session(args, folder, {}, person=args.person)
+
+
+def rehearse(args: Namespace) -> None:
+    rehearsal.require_playable(study := Study.load(args.study), Path(args.rig), args.map)
+    folder = _new_folder(args, "stimloop-rehearsal-")
+    fitted, fit = _fit(args, study)
+    rehearsal.copy(Path(args.study), Path(args.rig), folder)
+    _run_session(args, folder, {"fit": msgspec.to_builtins(fit)}, map=args.map, fitted=fitted)
+
+
+def _new_folder(args: Namespace, prefix: str) -> Path:
+    folder = Path(args.dir or tempfile.mkdtemp(prefix=prefix))
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):  # it might be a real rig's
+        raise Refusal(f"{folder} is not empty; give a new folder")
+    if args.fast and args.device != "serial":
+        raise Refusal("only the serial emulator can share a simulated clock; leave out --fast")
+    return folder
+
+
+def _run_session(args: Namespace, folder: Path, about: dict[str, Any], **options: Any) -> None:
+    result = session.rehearse(
+        folder, args.device, fast=args.fast, trials=args.trials, seed=args.seed, **options
+    )
+    lines = session_lines(result) + [
+        text.format(result[key]) for key, text in TRUTHS.items() if key in result
+    ]
+    if effective := result.get("effective_electrodes"):
+        lines.append(f"Its most effective electrodes are {', '.join(map(str, effective))}.")
+    lines.append(f"The stimulator was emulated. Every trial is in {folder / 'trials.csv'}")
+    report(args, result | about, *lines)
+
+
+def _fit(args: Namespace, study: Study) -> tuple[Fitted, Fit]:
+    """It says at once how good the fit is, as what follows may take long."""
+    from stimloop.hil.subjects import fitting
+
+    noise = NOISE if args.noise is None else args.noise
+    fitted, fit = fitting.fit(
+        Path(args.table), study, args.response, noise, named(args.where or [], "--where")
+    )
+    lines = []
+    for each in fit.columns:
+        traces = f", as traces of {each.times} samples" if each.times else ""
+        measured = "" if each.measure_r2 is None else f"; of the study's measure, R² {each.measure_r2:.2f}"
+        lines += [
+            f"Fitted {each.column} to {each.rows} rows at {each.settings} settings{traces}.",
+            f"  Leaving each setting out: R² {each.r2:.2f}, RMS error {each.rmse:.3g}{measured}.",
+        ]
+        lines += [] if each.scatter is None else [f"  Its repeats have a noise ratio of {each.scatter:.2g}."]
+        lines += [f"  Note: {note}." for note in each.notes]
+    lines += [*(f"Note: {note}." for note in fit.notes), f"Noise is added at a ratio of {noise:g}."]
+    print("\n".join(lines), file=sys.stderr)
+    return fitted, fit
+
+
+def simulate(args: Namespace) -> None:
+    study = Study.load(args.study)
+    if note := units.doubt(study):
+        print(note, file=sys.stderr)
+    if (trials := args.trials or study.stopping.max_trials) > MAX_TRIALS:
+        raise Refusal(f"a search holds at most {MAX_TRIALS} trials")
+    if (args.fit and not args.table) or (not args.fit and (args.where or args.noise is not None)):
+        raise Refusal("--noise and --where need --fit, which needs a --table")
+    fitted, fit = _fit(args, study) if args.fit else (None, None)
+    table = fitted or (Table(Path(args.table), study, args.response) if args.table else None)
+    studies = [msgspec.structs.replace(study, strategy=name) for name in args.strategy or [study.strategy]]
+    if len({each.strategy == "bisection" for each in studies}) > 1:
+        raise Refusal("bisection is scored in another way than the other strategies; simulate it alone")
+    options = {"runs": args.runs, "trials": trials, "seed": args.seed, "jobs": args.jobs, "dask": args.dask}
+    results = [simulation.simulate(each, table, **options) for each in studies]
+    lines = [f"{results[0].measure}: mean ± standard error over {args.runs} runs"]
+    lines.append("trials" + "".join(f"  {result.strategy:<32}" for result in results).rstrip())
+    for points in zip(*(result.curve for result in results), strict=True):
+        cells = [
+            f"{point.mean:.4g}"
+            + ("" if point.standard_error is None else f" ± {point.standard_error:.2g}")
+            + ("" if point.share_of_best is None else f" ({point.share_of_best:.2f} of best)")
+            for point in points
+        ]
+        lines.append(f"{points[0].trials:>6}" + "".join(f"  {cell:<32}" for cell in cells).rstrip())
+    about = {"fit": msgspec.to_builtins(fit)} if fit else {}
+    report(args, [msgspec.to_builtins(result) | about for result in results], *lines)
