@@ -20,7 +20,7 @@ from stimloop.daemon.study.constraints import constraints_of
 from stimloop.daemon.study.quantize import require_suited
 from stimloop.daemon.study.schema import Study
 from stimloop.daemon.study.units import require_like_rig
-from stimloop.daemon.tables.warm_start import MAX_SOURCES, Earlier, matched, of_session, require_small
+from stimloop.daemon.tables.warm_start import MAX_SOURCES, WarmStartSource, matched, of_session, require_small
 from stimloop.models.problem import MAX_TRIALS, Envelope, checked
 from stimloop.models.space.axes import Params
 from stimloop.safety.records import Name
@@ -29,7 +29,9 @@ from stimloop.service.dispatch import Methods
 from stimloop.service.errors import Refusal
 
 Reason = Annotated[str, Meta(max_length=1000)]
-Sources = Annotated[tuple[Annotated[int, Meta(ge=1, le=10**9)] | Earlier, ...], Meta(max_length=MAX_SOURCES)]
+Sources = Annotated[
+    tuple[Annotated[int, Meta(ge=1, le=10**9)] | WarmStartSource, ...], Meta(max_length=MAX_SOURCES)
+]
 MAX_REQUESTS = 100  # manual and sham trials in the queue
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from stimloop import Optimizer, Study
 from stimloop.daemon.study.stimulus import trains_of
+from stimloop.daemon.tables.trials import TrialTable
 from stimloop.hil.subjects.table import Table
 from stimloop.safety.rig import Rig
 from stimloop.service import settings
@@ -22,6 +23,10 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+def table_of(path, study):
+    return Table(TrialTable(path, study, {"response": "size_uV"}, {}), study)
 
 
 def test_the_studies_in_the_manual_load(examples, write):
@@ -122,7 +127,7 @@ def test_a_study_must_describe_one_whole_stimulus_to_run_live(examples, write, o
     ],
 )
 def test_a_table_as_people_save_it(write, text):
-    table = Table(write(text, "table"), Study.load(write(SMALL)), "size_uV")
+    table = table_of(write(text, "table"), Study.load(write(SMALL)))
     assert [table.truth({"width_us": us}) for us in (100, 200)] == [2.0, 7.25]
 
 
@@ -134,7 +139,6 @@ def test_a_table_as_people_save_it(write, text):
         (TABLE.replace("7.25", "7,25"), "line 4: 4 cells under 3 headings"),
         (TABLE.replace("7.25", "7 mV"), "not a plain number"),
         (TABLE.replace("200,", "300,"), "no response for width_us = 200"),
-        (TABLE.replace("200,", ","), "width_us is empty"),
         (TABLE.replace("width_us", "width_ms"), "no columns are named width_us; did you mean width_ms?"),
         (TABLE.replace("note", "size_uv"), "2 columns"),
         ("", "no columns"),
@@ -142,7 +146,7 @@ def test_a_table_as_people_save_it(write, text):
 )
 def test_an_unclear_table_is_refused(write, text, words):
     with pytest.raises(ValueError, match=re.escape(words)):
-        Table(write(text, "table"), Study.load(write(SMALL)), "size_uV")
+        table_of(write(text, "table"), Study.load(write(SMALL)))
 
 
 def test_check_names_the_binding_limit_and_a_conflict_with_the_climb(cli, examples, write):

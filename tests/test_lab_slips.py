@@ -6,7 +6,8 @@ import pytest
 from stimloop import Optimizer, Study, read_trials
 from stimloop.daemon.study import units
 from stimloop.daemon.study.rig_check import fit
-from stimloop.daemon.tables.reading import read_columns
+from stimloop.daemon.tables.reading import read_array
+from stimloop.daemon.tables.trials import TrialTable
 from stimloop.daemon.tables.warm_start import of_table
 from stimloop.hil.subjects.observed import observe
 from stimloop.models.history import History, Observation
@@ -73,7 +74,7 @@ def test_milliamps_in_a_table_are_refused(dbs, tmp_path, heading, held, words):
     with pytest.raises(ValueError, match=words):
         read_trials(path, study)
     with pytest.raises(ValueError, match=words):
-        observe(path, study, "response", {}, timed=False)
+        observe(TrialTable(path, study, {}, {}), study, "response", timed=False)
 
 
 @pytest.mark.parametrize("values", ["[62,5, 130]", "[80, 1,250]", "[\n62,5,  # slow\n130,\n]", "[62,5; 130]"])
@@ -95,15 +96,15 @@ def test_a_character_from_a_word_processor_is_named(dbs):
 def test_a_decimal_comma_cannot_hide_behind_an_empty_last_column(tmp_path):
     (path := tmp_path / "t.csv").write_text("current_ua,response,note\n500,7,5,\n750,6,\n")
     with pytest.raises(ValueError, match="line 2: more cells"):
-        list(read_columns(path, ["current_ua", "response"]))
+        read_array(path, ["current_ua", "response"])
 
 
 def test_a_long_table_is_refused_before_its_end_is_read(dbs, tmp_path):
     text = "electrode,current_ua,pulse_width_us,frequency_hz,response\n" + "1,500,60,80,7\n" * 5000
     (path := tmp_path / "t.csv").write_text(text + "1,500,60,80,\n")
     assert len(of_table(path, dbs()).rows) == 5000
-    path.write_text(text + "1,500,60,80,7\nbroken\n")
-    with pytest.raises(ValueError, match="at most 5000 trials"):
+    path.write_text(text + "1,500,60,80,7\n" * 100_000 + "broken\n")
+    with pytest.raises(ValueError, match="over 100000 rows"):
         of_table(path, dbs())
 
 

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.signals import add_train, synthetic_ecg
 from stimloop.cli import main
 from stimloop.daemon.tables import recording_files
-from stimloop.daemon.tables.reading import read_array, read_columns
+from stimloop.daemon.tables.reading import Sheet, read_array
 
 TRAIN = ["--train-s", 10, 15]
 NERVE = ["ecap", "--pulse-at-s", 0, "--pulse-ms", 0.2, "--window-ms", 3, 8, "--time", "time_ms"]
@@ -125,8 +125,7 @@ def test_truncated_files(files, measure, name, damaged, size):
 def test_the_fast_reader_agrees_with_the_slow(tmp_path, delimiter, tail):
     path = tmp_path / "t.csv"
     path.write_text(f"A title\na,b,c\n1.500,-2e3,3\n.5,+7,9{tail}".replace(",", delimiter))
-    lines, rows = zip(*read_columns(path, ["b", "a"]), strict=True)
-    np.testing.assert_equal(read_array(path, ["b", "a"]), (np.array(lines), np.array(rows, float)))
+    np.testing.assert_equal(read_array(path, ["b", "a"]), Sheet(path, ["a"])._array_by_cell(["b", "a"]))
 
 
 def test_channels_and_size(files, measure, monkeypatch):

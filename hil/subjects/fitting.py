@@ -10,12 +10,12 @@ from msgspec import Struct
 from stimloop.daemon.study.schema import Study
 from stimloop.daemon.study.stimulus import trains_of
 from stimloop.daemon.tables.reading import heading, headings
+from stimloop.daemon.tables.trials import TrialTable
 from stimloop.hil.subjects.fitted import Fitted, Model, Surface, read_off
 from stimloop.hil.subjects.observed import Observed, observe
 from stimloop.models.arrays import Floats
 from stimloop.models.gp.learning import MAX_LEARNED, Learner, general_prior
 from stimloop.models.gp.posterior import Posterior, covariance
-from stimloop.models.measures.base import Measure
 from stimloop.models.measures.recorded import EvokedSize, HeartRateChange
 from stimloop.models.problem import Envelope
 from stimloop.models.space.axes import Space
@@ -51,18 +51,17 @@ class Fit(Struct, frozen=True):
 
 def fit(path: Path, study: Study, column: str, noise: float, where: Mapping[str, str]) -> tuple[Fitted, Fit]:
     """A side effect comes from the column of its own name."""
-    if study.response.words:
-        raise Refusal(f"a table holds numbers, so it cannot stand in for a {study.response.kind}")
     if not 0 <= noise <= 2:
         raise Refusal(f"--noise {noise:g} is a ratio; give one from 0 to 2, such as 0.2 for 20%")
-    space, surfaces, qualities, notes, resting_bpm = Space(study), {}, [], [], None
-    present = headings(path, space.names)
+    surfaces, qualities, notes, resting_bpm = {}, [], [], None
     for name, spec in study.measures().items():
         own = column if name == "response" else name
-        if name != "response" and spec.recorded and heading(name) not in present:
+        if name != "response" and spec.recorded and heading(name) not in headings(path, [column]):
             notes.append(f"the table has no column {name}, so no stimulus will have that side effect")
             continue
-        data = observe(path, study, own, where, timed=name == "response")
+        data = observe(
+            TrialTable(path, study, {"response": own}, where), study, own, timed=name == "response"
+        )
         if name == "response" and not np.ptp(data.means, axis=0).any():
             raise Refusal(f"{path}: {own} is the same at every setting; check the column")
         if len(data.times_s):
@@ -72,15 +71,11 @@ def fit(path: Path, study: Study, column: str, noise: float, where: Mapping[str,
                 data = data._replace(means=data.means - rest)
             if isinstance(spec, HeartRateChange) and rest.mean() > LEAST_RESTING_BPM:
                 resting_bpm = float(rest.mean())
-        elif not _within(spec, data.means):
+        elif not np.allclose(data.means, np.clip(data.means, spec.low, spec.high)):
             raise Refusal(f"{path}: {own} goes outside the study's low to high; check the column")
         surfaces[name], quality = _fit(study, own, data)
         qualities.append(quality)
     return Fitted(Model(1, study, surfaces, noise, resting_bpm)), Fit(noise, qualities, notes)
-
-
-def _within(spec: Measure, means: Floats) -> bool:
-    return bool(np.allclose(means, np.clip(means, spec.low, spec.high)))
 
 
 def _require_span(path: Path, study: Study, times_s: Floats) -> None:
@@ -94,12 +89,10 @@ def _require_span(path: Path, study: Study, times_s: Floats) -> None:
         first_s, last_s = (ms / 1000 for ms in spec.rule.span_ms)
     else:
         trains = trains_of(study)
-        counted = "pulse_count" in (*study.parameters, *trains.fixed)
-        longest_s = (
-            trains.span("pulse_count")[1] / trains.span("frequency_hz")[0]
-            if counted
-            else trains.span("train_duration_ms")[1] / 1000
-        )
+        if trains.counted:
+            longest_s = trains.span("pulse_count")[1] / trains.span("frequency_hz")[0]
+        else:
+            longest_s = trains.span("train_duration_ms")[1] / 1000
         first_s, last_s = 0, (spec.heart_rate.window_s or (0, longest_s))[1]
     if times_s[0] > first_s + 1e-9 or times_s[-1] < last_s - 1e-9:
         raise Refusal(

@@ -1,15 +1,14 @@
 """A table of real recordings as a subject: each query returns one of that setting's repeats."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
-from stimloop.daemon.tables.reading import read_columns
+from stimloop.daemon.study.schema import Study
+from stimloop.daemon.tables.trials import TrialTable
 from stimloop.hil.output import On
 from stimloop.hil.subjects.base import FromData
-from stimloop.models.arrays import Floats
-from stimloop.models.problem import Envelope, Problem
+from stimloop.models.problem import Envelope
 from stimloop.models.space.axes import Params, Space
 from stimloop.models.space.region import Region
 from stimloop.models.space.sampler import Sampler
@@ -19,41 +18,28 @@ MAX_SETTINGS = 10**6
 
 
 class Table(FromData):
-    def __init__(self, path: Path, study: Problem, response: str) -> None:
-        if study.response.words:
-            raise Refusal(f"a table holds numbers, so it cannot stand in for a {study.response.kind}")
-        space, repeats = Space(study), defaultdict(list)
-        for line, (*setting, value) in read_columns(path, [*space.names, response]):
-            if value is not None:  # a trial without a response, as an export leaves a voided one
-                if None in setting:
-                    raise Refusal(
-                        f"{path}, line {line}: {space.names[setting.index(None)]} is empty; fill it in"
-                    )
-                try:
-                    repeats[tuple(setting)].append(study.response.checked(value))
-                except ValueError as error:
-                    raise Refusal(f"{path}, line {line}: {str(error).partition(';')[0]}") from None
+    def __init__(self, table: TrialTable, study: Study) -> None:
+        self._space = space = Space(study)
+        table.read_as_subject(study)
+        table.require_answers(study.response)
+        repeats = defaultdict(list)
+        for *setting, value in table.columns([*space.names, "response"]).tolist():
+            repeats[tuple(setting)].append(value)
         sampler = Sampler(Region(space, Envelope()))
         if sampler.size > MAX_SETTINGS:
-            raise Refusal(f"{path} cannot hold all of a study of over {MAX_SETTINGS} settings; add --fit")
-        self._repeats: dict[tuple[float, ...], Floats] = {}
-        for needed in map(tuple, sampler.everything().tolist()):
-            if needed not in repeats:
-                named = ", ".join(
-                    f"{name} = {value:g}" for name, value in zip(space.names, needed, strict=True)
-                )
-                raise Refusal(
-                    f"{path} has no response for {named}; list only what was recorded, or add --fit"
-                )
-            self._repeats[needed] = np.array(repeats[needed])
-        self._space = space
+            raise Refusal(f"{table.path} cannot hold a study of over {MAX_SETTINGS} settings; add --fit")
+        self._repeats = {each: repeats[each] for each in map(tuple, sampler.everything().tolist())}
+        if absent := next((each for each, values in self._repeats.items() if not values), None):
+            named = ", ".join(f"{name} = {value:g}" for name, value in zip(space.names, absent, strict=True))
+            found = [f"{table.path} has no response for {named}", *table.notes]
+            raise Refusal("; ".join([*found, "list only what was recorded, or add --fit"]))
 
     def truth(self, params: Params) -> float:
-        return float(self._repeats[*self._space.setting(params)].mean())
+        return float(np.mean(self._repeats[*self._space.setting(params)]))
 
     def respond(self, params: Params, emitted: On | None = None) -> float:
         return float(self.rng.choice(self._repeats[*self._space.setting(params)]))
 
     def greatest(self) -> float | None:
-        means = [float(values.mean()) for values in self._repeats.values()]
+        means = [float(np.mean(values)) for values in self._repeats.values()]
         return max(means) if min(means) >= 0 else None

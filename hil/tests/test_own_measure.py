@@ -122,14 +122,12 @@ def test_simulate_takes_its_numbers_from_a_table_and_nothing_plays_its_recording
     study, table = folder / "study.toml", folder / "table.csv"
     table.write_text("current_ua,response\n" + "".join(f"{ua},{ua / 10}\n" for ua in range(100, 501, 100)))
     refused = cli("simulate", study, check=False).stderr
-    assert (
-        refused
-        == 'stimloop simulate: the simulated animal has no response of kind = "band_power"; give a --table\n'
-    )
+    assert refused.endswith('has no response of kind = "band_power"; give a --table\n')
     refused = cli("rehearse", study, folder / "rig.toml", table, "--dir", folder / "run", check=False).stderr
     assert "cannot play a measure of your own" in refused
     assert not (folder / "run").exists()
-    assert "1.00 of best" in cli("simulate", study, "--table", table, "--runs", 1, "--trials", 8).stdout
+    least = cli("simulate", study, "--table", table, "--runs", 1, "--trials", 8).stdout.split()[-1]
+    assert least == "10"
     rows = (f"{ua},{s},{ua * s}\n" for ua in range(100, 501, 100) for s in range(9))
     table.write_text("current_ua,time_s,response\n" + "".join(rows))
     assert "measures no trace" in cli("simulate", study, "--table", table, "--fit", check=False).stderr

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """`run.load(args)` and `Options.of(args)` read them. The parser must also have `--dir`."""
+    """`sources.load(args)` and `Options.of(args)` read them. The parser must also have `--dir`."""
     parser.add_argument(
         "sources",
         nargs="*",

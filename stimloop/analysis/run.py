@@ -1,6 +1,5 @@
 """A run: one subject's trials on one montage, in the same shape whether from a journal or a table."""
 
-from argparse import Namespace
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,19 +9,14 @@ import numpy as np
 from msgspec import Struct
 
 from stimloop.daemon.session import events
-from stimloop.daemon.session.journal import Journals, fold, heed_late_harm
+from stimloop.daemon.session.journal import fold, heed_late_harm
 from stimloop.daemon.session.state import Session
 from stimloop.models.arrays import Floats
 from stimloop.models.history import History, Observation
-from stimloop.models.measures.recorded import EvokedSize
+from stimloop.models.measures.recorded import Ecap, EvokedSize, HeartRateChange
 from stimloop.models.space.axes import Space
 from stimloop.safety.limits import Limits
-from stimloop.service import places
-from stimloop.service.clock import Clock
-from stimloop.service.errors import Refusal
 from stimloop.service.log import Log
-
-MAX_RUNS = 200
 
 
 class Remark(Struct, frozen=True):
@@ -87,41 +81,15 @@ class Run:
         return bool(self.session and self.session.questionnaire and self.session.questionnaire.saw_nothing)
 
 
-def load(args: Namespace) -> list[Run]:
-    """The runs that the shared arguments name. A table gives one for each subject and montage in it."""
-    from stimloop.analysis.tables import runs_of_table  # which imports this file
-
-    journals, runs = Journals(Path(places.folder(args.dir)), Clock()), []
-    for source in args.sources or ([] if args.fields else [str(journals.latest())]):
-        if source.isdecimal():
-            log = journals.log(int(source))
-            runs.append(Run.of_journal(log, f"session {int(log.path.stem)}"))
-        elif _is_journal(Path(source)):
-            runs.append(Run.of_journal(Log(Path(source), events.JOURNAL, Clock()), source))
-        else:
-            runs += runs_of_table(Path(source), args)
-        if len(runs) > MAX_RUNS:
-            raise Refusal(f"an analysis takes at most {MAX_RUNS} runs; give fewer")
-    seen = [run.journal.path.resolve() if run.journal else run.name for run in runs]
-    if twice := next((run for i, run in enumerate(runs) if seen[i] in seen[:i]), None):
-        raise Refusal(f"{twice.name} is given twice, which would count its trials twice; give it once")
-    return runs
-
-
 def measures_of(space: Space, history: History, currents_ua: Floats | None) -> dict[str, Floats]:
     """The first of each kind that the study names. An eCAP is in µV, even if the study divides it."""
     problem, found = space.problem, {} if currents_ua is None else {"current_ua": currents_ua}
     specs = problem.response, *problem.side_effects.values()
     for spec, values in zip(specs, [history.responses, *history.side_effects.T], strict=True):
         factor = currents_ua if isinstance(spec, EvokedSize) and spec.per_current else 1.0
-        if spec.kind in ("heart_rate", "ecap") and factor is not None:
+        if isinstance(spec, HeartRateChange | Ecap) and factor is not None:
             found.setdefault(spec.kind, values * factor)
     return found
-
-
-def _is_journal(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(6) == b"SQLite" or path.suffix == ".sqlite"
 
 
 def keep(kept: Journaled, session: Session, event: events.Event) -> None:
@@ -137,9 +105,9 @@ def keep(kept: Journaled, session: Session, event: events.Event) -> None:
         case events.Amended(trial, response, reason):
             change = f"amended from {said(session.trials[trial - 1].response)} to {said(response)}"
             change = "amended" if response == session.trials[trial - 1].response else change
-            kept.corrections.append(Remark(trial, change + f": {reason}" * bool(reason)))
+            kept.corrections.append(Remark(trial, f"{change}: {reason}" if reason else change))
         case events.Reported(trial, side_effects):
             given = ", ".join(f"{name} = {value:g}" for name, value in side_effects.items())
             kept.corrections.append(Remark(trial, f"given {given}, with no score"))
         case events.Voided(trial, reason):
-            kept.corrections.append(Remark(trial, "voided" + f": {reason}" * bool(reason)))
+            kept.corrections.append(Remark(trial, f"voided: {reason}" if reason else "voided"))

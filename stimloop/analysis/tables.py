@@ -1,209 +1,134 @@
-"""Runs from a plain table of trials: our own export, or anyone's."""
+"""Runs from a table of trials, with the study that it follows or one that it suggests."""
 
 import re
 from argparse import Namespace
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from stimloop.analysis.options import named
-from stimloop.analysis.run import MAX_RUNS, Run, measures_of
-from stimloop.daemon.session.trial import OPENING
+from stimloop.analysis.run import Run, measures_of
 from stimloop.daemon.study.measure_kinds import BUILT_IN, measure_of
 from stimloop.daemon.study.schema import SEARCHABLE, Study
-from stimloop.daemon.tables.reading import heading, headings, read_cells, read_columns
+from stimloop.daemon.tables.reading import Sheet, heading, headings
+from stimloop.daemon.tables.trials import LABELS, TrialTable
+from stimloop.models.arrays import Floats
 from stimloop.models.history import USUAL_TRIAL_S, History, Observation
+from stimloop.models.measures.base import Measure
 from stimloop.models.problem import Problem
 from stimloop.models.space.axes import Space
 from stimloop.service import settings
 from stimloop.service.errors import Refusal
 
-MAX_ROWS = 100_000
 FEW_LEVELS = 12  # a column with no more is a list of values, not a range
-LABELS = ("subject", "montage", "session", "origin", "block", "time_utc")
-WORDS = {name: kind.words for name, kind in BUILT_IN.items() if kind.words}
 MEASURES = ("current_ua", "heart_rate", "ecap")
-SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
-CODES = {"1": 1.0, "true": 1.0, "0": 0.0, "false": 0.0, "1.0": 1.0, "0.0": 0.0, "0.5": 0.5, "0,5": 0.5}
 
 
-class Row(NamedTuple):
-    line: int
-    labels: dict[str, str]
-    numbers: dict[str, float | None]
-    stimuli: list[list[float]]  # two for a pair
-    response: float
-
-
-class Sheet:
-    """A table's columns, under our names for them."""
-
-    def __init__(self, path: Path, args: Namespace) -> None:
-        self.path, self._renamed = path, named(args.column, "--column")
-        self._renamed.setdefault("response", args.response)
-        self.headings = headings(path, list(dict.fromkeys(self._renamed.values())))
-        self.asked = set(self._renamed)
-
-    def has(self, name: str) -> bool:
-        return heading(self._renamed.get(name, name)) in self.headings
-
-    def texts(self, names: list[str]) -> dict[int, dict[str, str]]:
-        found = {}
-        for line, cells in read_cells(self.path, [self._renamed.get(name, name) for name in names]):
-            found[line] = dict(zip(names, cells, strict=True))
-            if len(found) > MAX_ROWS:
-                raise Refusal(f"{self.path}: an analysis takes at most {MAX_ROWS} rows; shorten it")
-        return found
-
-    def numbers(self, names: list[str]) -> dict[int, dict[str, float | None]]:
-        rows = read_columns(self.path, [self._renamed.get(name, name) for name in names])
-        return {line: dict(zip(names, cells, strict=True)) for line, cells in rows}
-
-
-def runs_of_table(path: Path, args: Namespace) -> list[Run]:
-    if args.study and (
-        args.parameters or args.kind or args.scale or args.minimize or args.target is not None
-    ):
+def runs_of_table(path: Path, args: Namespace) -> Iterator[Run]:
+    """One for each subject, montage and session."""
+    if args.study and any((args.parameters, args.kind, args.scale, args.minimize, args.target is not None)):
         raise Refusal("a study names its own parameters, kind, scale and goal; give either it or those")
     if args.stimuli and not args.pair:
         raise Refusal("--stimuli needs --pair, the two columns that name them")
-    sheet, study = Sheet(path, args), Study.load(args.study) if args.study else None
-    where = named(args.where, "--where")
-    texts = sheet.texts(
-        ["response", *filter(sheet.has, LABELS), *where, *(args.pair if args.stimuli else [])]
-    )
-    texts = {
-        line: cells
-        for line, cells in texts.items()
-        if all(_same(cells[name], value) for name, value in where.items())
-        and cells.get("origin") not in ("sham", *OPENING)
-    }
-    kind = study.response.kind if study else _kind(texts, args)
-    names = Space(study).names if study else _parameters(sheet, args)
+    study = Study.load(args.study) if args.study else None
+    renamed = {"response": args.response} | named(args.column, "--column")
+    table = TrialTable(path, study, renamed, named(args.where, "--where"))
+    table.require_short()
+    response = study.response if study else _response(table, args)
+    if args.pair and not response.paired:
+        raise Refusal(f"--pair is for a preference, not a {response.kind}")
+    names = Space(study).names if study else _parameters(table, args)
     others = [*study.side_effects, *study.covariates] if study else []
-    if unknown := sheet.asked - set(known := [*names, *others, *LABELS, *MEASURES, "trial", "response"]):
+    if unknown := set(renamed) - set(known := [*names, *others, *LABELS, *MEASURES, "trial", "response"]):
         raise Refusal(f"--column {min(unknown)} is not used here; {settings.suggest(min(unknown), known)}")
-    rows = _rows(sheet, texts, names, others, kind, args)
-    if not rows:
-        raise Refusal(f"{path} has no trial with a response" + "; check --where" * bool(where))
-    _require_trials(path, rows)
-    space = Space(study or _problem(rows, names, kind, args))
-    groups, text = defaultdict(list), settings.read_text(args.study) if study else None
-    for row in rows:
-        groups[tuple(row.labels.get(name) or None for name in LABELS[:3])].append(row)
-    if len(groups) > MAX_RUNS:
-        raise Refusal(f"{path} has over {MAX_RUNS} subjects and montages; choose some with --where")
-    return [_run(path, space, names, labels, members, text) for labels, members in groups.items()]
+    stimuli = _read(table, response, names, others, args)
+    if not len(stimuli):
+        raise Refusal(f"{path} has no trial with a response")
+    table.require_answers(response)
+    space = Space(study or _problem(stimuli, names, response))
+    stimuli = stimuli[..., [names.index(name) for name in space.names]]
+    for whose, rows in table.groups().items():
+        yield _run(table, space, stimuli, rows, whose, settings.read_text(args.study) if study else None)
 
 
-def _require_trials(path: Path, rows: list[Row]) -> None:
-    """A spreadsheet's row of totals, or its merged cells, would otherwise pass for another subject."""
-    for name in LABELS[:3]:
-        filled = any(row.labels.get(name) for row in rows)
-        for row in rows if filled else ():
-            if (cell := row.labels[name]).lower() in ("", *SUMMARIES):
-                problem = f"{cell} is a summary; remove that row" if cell else f"{name} is empty; fill it in"
-                raise Refusal(f"{path}, line {row.line}: {problem}")
+def _response(table: TrialTable, args: Namespace) -> Measure:
+    said = {cell.lower() for cell in table.texts(["response"])["response"]}
+    worded = next((kind for kind, each in BUILT_IN.items() if said & each.words.keys()), None)
+    kind = args.kind or ("preference" if args.pair else "rating" if args.scale else worded or "value")
+    if BUILT_IN[kind].whole and not args.scale:
+        raise Refusal("a rating needs --scale LOW HIGH, the ends of its scale")
+    goal = "minimize" if args.minimize else "maximize" if args.target is None else "target"
+    low, high = args.scale or (None, None)
+    return measure_of(
+        {"kind": kind, "low": low, "high": high, "goal": goal, "target": args.target}, "response"
+    )
 
 
-def _same(cell: str, value: str) -> bool:
-    return cell.casefold().removesuffix(".0") == value.casefold().removesuffix(".0")
-
-
-def _kind(texts: dict[int, dict[str, str]], args: Namespace) -> str:
-    said = {cells["response"].lower() for cells in texts.values()}
-    worded = next((kind for kind, words in WORDS.items() if said & words.keys()), None)
-    return str(args.kind or ("preference" if args.pair else "rating" if args.scale else worded or "value"))
-
-
-def _parameters(sheet: Sheet, args: Namespace) -> list[str]:
+def _parameters(table: TrialTable, args: Namespace) -> list[str]:
     if args.parameters:
         return list(dict.fromkeys(map(heading, args.parameters)))
     if args.stimuli:
         return headings(Path(args.stimuli), [])[1:]
     suffix = f"_{heading(args.pair[0])}" if args.pair else ""
-    found = [name for name in SEARCHABLE if sheet.has(name + suffix)]
-    found += [each for each in sheet.headings if re.fullmatch(r"current_ua_\d+", each) and not args.pair]
+    found = [name for name in SEARCHABLE if table.has(name + suffix)]
+    found += [
+        each for each in table.sheet.headings if re.fullmatch(r"current_ua_\d+", each) and not args.pair
+    ]
     if not found:
-        raise Refusal(f"{sheet.path}: no column is known as a parameter; give --parameters or --study")
+        raise Refusal(f"{table.path}: no column is known as a parameter; give --parameters or --study")
     return found
 
 
-def _rows(
-    sheet: Sheet,
-    texts: dict[int, dict[str, str]],
-    names: list[str],
-    others: list[str],
-    kind: str,
-    args: Namespace,
-) -> list[Row]:
-    """One for each trial with a response."""
-    blocks = [[f"{name}_{suffix}" for name in names] for suffix in args.pair] if args.pair else [names]
-    blocks, listed = ([], _stimuli(Path(args.stimuli), names)) if args.stimuli else (blocks, {})
-    needed = [*(name for block in blocks for name in block), *others]
-    extra = [*filter(sheet.has, ("trial", *MEASURES)), *["response"] * (kind not in WORDS)]
-    numbers, rows = sheet.numbers(list(dict.fromkeys([*needed, *extra])) or ["response"]), []
-    for line, cells in texts.items():
-        values, at = numbers[line], f"{sheet.path}, line {line}"
-        response = _choice(cells["response"], kind, at) if kind in WORDS else values["response"]
-        if response is None or (blocks and all(values[name] is None for name in blocks[0])):  # or a sham
-            continue
-        if empty := [name for name in needed if values[name] is None]:
-            raise Refusal(f"{at}: {empty[0]} is empty; fill it in")
-        stimuli = [[values[name] or 0.0 for name in block] for block in blocks]
-        for key in (cells[name] for name in args.pair) if args.stimuli else ():
-            if key not in listed:
-                raise Refusal(f"{at}: {args.stimuli} does not list {key!r}; add it there")
-            stimuli.append(listed[key])
-        rows.append(Row(line, cells, values, stimuli, response))
-    if kind != "preference" and args.pair:
-        raise Refusal(f"--pair is for a preference, not a {kind}")
-    return _joined(sheet, rows) if kind == "preference" and not args.pair else rows
+def _read(
+    table: TrialTable, response: Measure, names: list[str], others: list[str], args: Namespace
+) -> Floats:
+    """By trial, stimulus and parameter. A pair has two stimuli."""
+    optional = "trial", *MEASURES
+    if args.stimuli:
+        table.read(response, [], others, optional, args.pair)
+        return _listed(table, args.pair, Path(args.stimuli), names)
+    columns = [f"{name}_{suffix}" for suffix in args.pair for name in names] if args.pair else names
+    table.read(response, columns, others, optional)
+    stimuli = table.columns(columns).reshape(-1, len(columns) // len(names), len(names))
+    return stimuli[_pairs(table), 0] if response.paired and not args.pair else stimuli
 
 
-def _choice(cell: str, kind: str, at: str) -> float | None:
-    codes = dict(WORDS[kind]) | {
-        code: value for code, value in CODES.items() if value in WORDS[kind].values()
-    }
-    if cell and cell.lower() not in codes:
-        raise Refusal(f"{at}: the response must be {', '.join(WORDS[kind])}, 1 or 0; not {cell[:40]!r}")
-    return codes.get(cell.lower())
-
-
-def _stimuli(path: Path, names: list[str]) -> dict[str, list[float]]:
-    keys, found = dict(read_cells(path, [headings(path, names)[0], *names])), {}
-    for line, values in read_columns(path, names):
-        if None in values or keys[line][0] in found:
+def _listed(table: TrialTable, pair: list[str], path: Path, names: list[str]) -> Floats:
+    sheet, listed = Sheet(path, names), {}
+    for (line, (key,)), values in zip(sheet.cells(sheet.headings[:1]), sheet.array(names)[1], strict=True):
+        if np.isnan(values).any() or key in listed:
             raise Refusal(f"{path}, line {line}: give each stimulus once, with every parameter")
-        found[keys[line][0]] = [each or 0.0 for each in values]
-    return found
+        listed[key] = values
+    pairs = list(zip(*map(table.labels.__getitem__, pair), strict=True))
+    for row, keys in enumerate(pairs):
+        if unlisted := set(keys) - listed.keys():
+            raise table.refusal(row, f"{path} does not list {min(unlisted)!r}; add it there")
+    return np.array([[listed[key] for key in keys] for keys in pairs])
 
 
-def _joined(sheet: Sheet, rows: list[Row]) -> list[Row]:
-    """As in an export: a pair is two rows, with one trial number and one response."""
-    if not (sheet.has("block") and sheet.has("trial")):
-        raise Refusal(f"{sheet.path}: a preference needs the columns trial and block, or else --pair")
-    trials, pairs = defaultdict(list), []
-    for row in rows:
-        trials[row.numbers["trial"], *map(row.labels.get, LABELS[:3])].append(row)
-    for members in trials.values():
-        first, *rest = sorted(members, key=lambda row: row.labels["block"])
-        if (
-            len(rest) != 1
-            or rest[0].labels["block"] == first.labels["block"]
-            or rest[0].response != first.response
-        ):
-            raise Refusal(f"{sheet.path}, line {first.line}: a pair takes two blocks with the same response")
-        pairs.append(first._replace(stimuli=first.stimuli + rest[0].stimuli))
+def _pairs(table: TrialTable) -> np.ndarray:
+    """As in an export: two rows with one trial number and one response. The table keeps the first."""
+    if not (table.has("block") and table.has("trial")):
+        raise Refusal(f"{table.path}: a preference needs the columns trial and block, or else --pair")
+    trials, blocks = defaultdict(list), table.labels["block"]
+    for whose, rows in table.groups().items():
+        for row in rows:
+            trials[whose, str(table.numbers["trial"][row])].append(row)
+    for rows in trials.values():
+        rows.sort(key=blocks.__getitem__)
+        if not len(rows) == len(set(blocks[rows])) == 2 or np.ptp(table.numbers["response"][rows]):
+            raise table.refusal(rows[0], "a pair takes two blocks with the same response")
+    pairs = np.array(list(trials.values()), np.int64).reshape(-1, 2)
+    table.keep(pairs[:, 0])
     return pairs
 
 
-def _problem(rows: list[Row], names: list[str], kind: str, args: Namespace) -> Problem:
+def _problem(stimuli: Floats, names: list[str], response: Measure) -> Problem:
     """A study that spans the table. A column that never varies is not a parameter."""
-    columns = dict(zip(names, np.array([each for row in rows for each in row.stimuli]).T, strict=True))
+    columns = dict(zip(names, stimuli.reshape(-1, len(names)).T, strict=True))
     array = [name for name in names if re.fullmatch(r"current_ua_(0|[1-9]\d*)", name)]
     parameters: dict[str, dict[str, object]] = {}
     if array:
@@ -216,63 +141,56 @@ def _problem(rows: list[Row], names: list[str], kind: str, args: Namespace) -> P
     for name, values in columns.items():
         if len(levels := np.unique(values).tolist()) < 2:
             continue
-        listed = len(levels) <= FEW_LEVELS or kind == "preference" or name == "electrode"
+        listed = len(levels) <= FEW_LEVELS or response.paired or name == "electrode"
         parameters[name] = {"values": levels} if listed else {"low": levels[0], "high": levels[-1]}
         if name == "phase_deg":
             parameters[name]["period"] = 360
-        elif name == "frequency_hz" and kind == "preference":
+        elif name == "frequency_hz" and response.paired:
             parameters[name]["scale"] = "log"
     if not parameters:
         raise Refusal(f"none of {', '.join(names)} varies; name the columns that do with --parameters")
-    if kind == "rating" and not args.scale:
-        raise Refusal("a rating needs --scale LOW HIGH, the ends of its scale")
-    goal = "minimize" if args.minimize else "maximize" if args.target is None else "target"
-    low, high = args.scale or (None, None)
-    response = {"kind": kind, "low": low, "high": high, "goal": goal, "target": args.target}
-    return settings.convert({"parameters": parameters, "response": measure_of(response, "response")}, Problem)
+    return settings.convert({"parameters": parameters, "response": response}, Problem)
 
 
 def _run(
-    path: Path,
+    table: TrialTable,
     space: Space,
-    names: list[str],
-    labels: tuple[str | None, ...],
-    rows: list[Row],
+    stimuli: Floats,
+    rows: list[int],
+    whose: tuple[str, ...],
     study: str | None,
 ) -> Run:
-    problem, columns = space.problem, [names.index(name) for name in space.names]
-    numbers = [row.numbers.get("trial") for row in rows]
-    if not all(each is not None and each.is_integer() for each in numbers) or len(set(numbers)) < len(rows):
-        numbers = [*range(1, len(rows) + 1)]
-    told, validation, last = {}, [], None
-    for number, row in sorted(zip((int(each or 0) for each in numbers), rows, strict=True)):
+    problem, numbers = space.problem, table.numbers["trial"][rows].tolist() if table.has("trial") else []
+    if len({each for each in numbers if each.is_integer()}) < len(rows):
+        numbers = range(1, len(rows) + 1)
+    taught, trials, validation = dict[int, int](), [], []  # the first has each trial's row
+    for number, row in sorted(zip(map(int, numbers), rows, strict=True)):
         try:
-            stimuli = [space.setting(space.params([each[j] for j in columns])) for each in row.stimuli]
-            problem.response.checked(problem.response.word(row.response))
-            sides = {name: row.numbers[name] or 0.0 for name in problem.side_effects}
-            since_s = _since_s(last or row, row)
+            given = np.array([space.setting(space.params(each)) for each in stimuli[row]])
+            since_s = _since_s(table, next(reversed(taught.values()), row), row)
         except ValueError as error:
-            raise Refusal(f"{path}, line {row.line}: {str(error).partition(';')[0]}") from None
-        covariates = [row.numbers[name] or 0.0 for name in problem.covariates]
-        setting = np.array(stimuli) if problem.response.paired else stimuli[0]
-        trial = Observation(setting, row.response, [*sides.values()], covariates, since_s)
-        if tests := row.labels.get("origin") == "validation":
+            raise table.refusal(row, str(error)) from None
+        values = {name: float(table.numbers[name][row]) for name in ("response", *problem.side_effects)}
+        response, *side_effects = values.values()
+        covariates = [float(table.numbers[name][row]) for name in problem.covariates]
+        setting = given if problem.response.paired else given[0]
+        trial = Observation(setting, response, side_effects, covariates, since_s)
+        if tests := table.has("origin") and table.labels["origin"][row] == "validation":
             validation.append(trial)
-        if not tests or problem.passed({"response": row.response, **sides}):  # as `Trial.teaches`
-            told[number], last = (trial, row), row
-    history = History.of(space, [trial for trial, _ in told.values()])
-    given = {
-        name: np.array([row.numbers[name] for _, row in told.values()], float)  # NaN where empty
-        for name in MEASURES
-        if name in rows[0].numbers
-    }
-    measures = given | measures_of(space, history, given.get("current_ua"))
-    title = str(path) + f" ({', '.join(filter(None, labels))})" * any(labels)
-    return Run(title, space, history, list(told), labels[0], labels[1], study, measures, validation)
+        if not tests or problem.passed(values):  # as `Trial.teaches`
+            taught[number] = row
+            trials.append(trial)
+    history = History.of(space, trials)
+    measures = {name: table.numbers[name][list(taught.values())] for name in filter(table.has, MEASURES)}
+    measures |= measures_of(space, history, measures.get("current_ua"))
+    title = f"{table.path} ({', '.join(filter(None, whose))})" if any(whose) else str(table.path)
+    return Run(
+        title, space, history, list(taught), whose[0] or None, whose[1] or None, study, measures, validation
+    )
 
 
-def _since_s(before: Row, row: Row) -> float:
-    if not all(times := [each.labels.get("time_utc", "") for each in (before, row)]):
+def _since_s(table: TrialTable, before: int, row: int) -> float:
+    if not (table.has("time_utc") and all(times := table.labels["time_utc"][[before, row]])):
         return USUAL_TRIAL_S
     earlier, later = (datetime.fromisoformat(each).timestamp() for each in times)
     return round(later - earlier, 1)

@@ -6,7 +6,7 @@ import msgspec
 
 from stimloop.analysis.assemble import analyse
 from stimloop.analysis.options import Options
-from stimloop.analysis.run import load
+from stimloop.analysis.sources import load
 from stimloop.analysis.text import lines
 from stimloop.cli.text import report
 

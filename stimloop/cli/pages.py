@@ -36,7 +36,7 @@ def report(args: Namespace) -> None:
         raise Refusal(f"there is no folder {output.parent}; check --output")
     from stimloop.analysis.assemble import analyse
     from stimloop.analysis.options import Options
-    from stimloop.analysis.run import load
+    from stimloop.analysis.sources import load
     from stimloop.pages.report import page
 
     options, runs = Options.of(args), load(args)

@@ -254,7 +254,9 @@ def parser() -> ArgumentParser:
 def _table_options(sub: ArgumentParser) -> None:
     sub.add_argument("--response", default="response", help="the table's column of responses")
     sub.add_argument("--noise", type=finite, metavar="RATIO", help="added to a fit's response (default: 0.2)")
-    sub.add_argument("--where", action="append", metavar="COLUMN=TEXT", help="fit only these rows")
+    sub.add_argument(
+        "--where", action="append", default=[], metavar="COLUMN=TEXT", help="fit only these rows"
+    )
 
 
 def _measure_options(sub: ArgumentParser) -> None:

@@ -1,14 +1,12 @@
 """The verbs that run a study on a simulated subject."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 import tempfile
 from argparse import Namespace
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -16,16 +14,14 @@ from stimloop.analysis.options import named
 from stimloop.cli.text import report
 from stimloop.daemon.study import units
 from stimloop.daemon.study.schema import Study
+from stimloop.daemon.tables.trials import TrialTable
+from stimloop.hil.subjects.fitted import Fitted
 from stimloop.hil.subjects.table import Table
 from stimloop.models.problem import MAX_TRIALS
 from stimloop.service.errors import Refusal
 from stimloop.simulate import demo as session
 from stimloop.simulate import rehearsal, simulation
 from stimloop.status_text import session_lines
-
-if TYPE_CHECKING:
-    from stimloop.hil.subjects.fitted import Fitted
-    from stimloop.hil.subjects.fitting import Fit
 
 NOISE = 0.2  # as OBOES found in most of its data sets
 TRUTHS = {
@@ -46,9 +42,9 @@ def demo(args: Namespace) -> None:
 def rehearse(args: Namespace) -> None:
     rehearsal.require_playable(study := Study.load(args.study), Path(args.rig), args.map)
     folder = _new_folder(args, "stimloop-rehearsal-")
-    fitted, fit = _fit(args, study)
+    fitted, about = _fit(args, study)
     rehearsal.copy(Path(args.study), Path(args.rig), folder)
-    _run_session(args, folder, {"fit": msgspec.to_builtins(fit)}, map=args.map, fitted=fitted)
+    _run_session(args, folder, about, map=args.map, fitted=fitted)
 
 
 def _new_folder(args: Namespace, prefix: str) -> Path:
@@ -62,26 +58,22 @@ def _new_folder(args: Namespace, prefix: str) -> Path:
 
 
 def _run_session(args: Namespace, folder: Path, about: dict[str, Any], **options: Any) -> None:
-    result = session.rehearse(
-        folder, args.device, fast=args.fast, trials=args.trials, seed=args.seed, **options
-    )
-    lines = session_lines(result) + [
-        text.format(result[key]) for key, text in TRUTHS.items() if key in result
-    ]
+    options |= {"fast": args.fast, "trials": args.trials, "seed": args.seed}
+    result = session.rehearse(folder, args.device, **options)
+    lines = session_lines(result)
+    lines += [text.format(result[key]) for key, text in TRUTHS.items() if key in result]
     if effective := result.get("effective_electrodes"):
         lines.append(f"Its most effective electrodes are {', '.join(map(str, effective))}.")
     lines.append(f"The stimulator was emulated. Every trial is in {folder / 'trials.csv'}")
     report(args, result | about, *lines)
 
 
-def _fit(args: Namespace, study: Study) -> tuple[Fitted, Fit]:
+def _fit(args: Namespace, study: Study) -> tuple[Fitted, dict[str, Any]]:
     """It says at once how good the fit is, as what follows may take long."""
-    from stimloop.hil.subjects import fitting
+    from stimloop.hil.subjects import fitting  # which loads torch
 
     noise = NOISE if args.noise is None else args.noise
-    fitted, fit = fitting.fit(
-        Path(args.table), study, args.response, noise, named(args.where or [], "--where")
-    )
+    fitted, fit = fitting.fit(Path(args.table), study, args.response, noise, named(args.where, "--where"))
     lines = []
     for each in fit.columns:
         traces = f", as traces of {each.times} samples" if each.times else ""
@@ -94,7 +86,15 @@ def _fit(args: Namespace, study: Study) -> tuple[Fitted, Fit]:
         lines += [f"  Note: {note}." for note in each.notes]
     lines += [*(f"Note: {note}." for note in fit.notes), f"Noise is added at a ratio of {noise:g}."]
     print("\n".join(lines), file=sys.stderr)
-    return fitted, fit
+    return fitted, {"fit": msgspec.to_builtins(fit)}
+
+
+def _table(args: Namespace, study: Study) -> Table:
+    trials = TrialTable(Path(args.table), study, {"response": args.response}, named(args.where, "--where"))
+    table = Table(trials, study)
+    for note in trials.notes:
+        print(f"Note: {note}.", file=sys.stderr)
+    return table
 
 
 def simulate(args: Namespace) -> None:
@@ -103,10 +103,14 @@ def simulate(args: Namespace) -> None:
         print(note, file=sys.stderr)
     if (trials := args.trials or study.stopping.max_trials) > MAX_TRIALS:
         raise Refusal(f"a search holds at most {MAX_TRIALS} trials")
-    if (args.fit and not args.table) or (not args.fit and (args.where or args.noise is not None)):
-        raise Refusal("--noise and --where need --fit, which needs a --table")
-    fitted, fit = _fit(args, study) if args.fit else (None, None)
-    table = fitted or (Table(Path(args.table), study, args.response) if args.table else None)
+    if (args.noise is not None and not args.fit) or ((args.fit or args.where) and not args.table):
+        raise Refusal("--noise needs --fit, and --fit and --where need a --table")
+    table: Table | Fitted | None = None
+    about: dict[str, Any] = {}
+    if args.fit:
+        table, about = _fit(args, study)
+    elif args.table:
+        table = _table(args, study)
     studies = [msgspec.structs.replace(study, strategy=name) for name in args.strategy or [study.strategy]]
     if len({each.strategy == "bisection" for each in studies}) > 1:
         raise Refusal("bisection is scored in another way than the other strategies; simulate it alone")
@@ -122,5 +126,4 @@ def simulate(args: Namespace) -> None:
             for point in points
         ]
         lines.append(f"{points[0].trials:>6}" + "".join(f"  {cell:<32}" for cell in cells).rstrip())
-    about = {"fit": msgspec.to_builtins(fit)} if fit else {}
     report(args, [msgspec.to_builtins(result) | about for result in results], *lines)

@@ -1,0 +1,167 @@
+"""A table of trials, our own export or anyone's, as warm starts, simulations and analyses all read it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from stimloop.daemon.session.trial import OPENING
+from stimloop.daemon.study import units
+from stimloop.daemon.study.schema import SEARCHABLE, Study
+from stimloop.daemon.tables.reading import MISSING, Sheet, heading
+from stimloop.models.arrays import Bools, Floats, Ints
+from stimloop.models.measures.base import Measure
+from stimloop.models.space.axes import Space
+from stimloop.service.errors import Refusal
+from stimloop.service.settings import suggest
+
+MAX_ROWS = 100_000  # but for a fit, where a row may be one sample of a trace
+WHOSE = ("subject", "montage", "session")
+LABELS = (*WHOSE, "origin", "block", "time_utc")
+SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
+CODES = {"1": 1.0, "true": 1.0, "0": 0.0, "false": 0.0, "1.0": 1.0, "0.0": 0.0, "0.5": 0.5, "0,5": 0.5}
+
+
+class TrialTable:
+    """Its columns go by our names, and `renamed` gives the file's. `read` fills in the rows."""
+
+    def __init__(
+        self, path: Path, study: Study | None, renamed: Mapping[str, str], where: Mapping[str, str]
+    ) -> None:
+        self.path, self._study, self._renamed, self._where = path, study, renamed, where
+        self.sheet = Sheet(path, self._own(["response", *renamed, *where]))
+        if study:
+            units.require_no_milliamps(path, [*self.sheet.headings, *renamed], study)
+        self.held = held_by(study, self.sheet.headings) if study else {}
+        self.lines: Ints = np.empty(0, np.int64)
+        self.numbers: dict[str, Floats] = {}  # NaN for an empty cell
+        self.labels: dict[str, np.ndarray] = {}
+        self.notes: list[str] = []
+
+    def has(self, name: str) -> bool:
+        return heading(self._renamed.get(name, name)) in self.sheet.headings
+
+    def texts(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Of every row of the file."""
+        rows = [cells for _, cells in self.sheet.cells(self._own(names))] if names else []
+        return {name: np.array([row[j] for row in rows], object) for j, name in enumerate(names)}
+
+    def require_short(self) -> None:
+        if any(islice(self.sheet.cells(self._own(["response"])), MAX_ROWS, None)):
+            raise Refusal(f"{self.path} has over {MAX_ROWS} rows; shorten it")
+
+    def read(
+        self,
+        response: Measure,
+        parameters: Sequence[str],
+        required: Sequence[str] = (),
+        optional: Iterable[str] = (),
+        labels: Sequence[str] = (),
+    ) -> None:
+        """Keep the chosen rows that have a stimulus and a response."""
+        names = [
+            *parameters,
+            *required,
+            *filter(self.has, optional),
+            *([] if response.words else ["response"]),
+        ]
+        self.lines, cells = self.sheet.array(self._own(names))
+        self.numbers = dict(zip(names, cells.T, strict=True))
+        said = ["response"] if response.words else []
+        self.labels = self.texts([*filter(self.has, LABELS), *self._where, *labels, *said])
+        for name, wanted in self._where.items():
+            found = set(self.labels[name])
+            self.keep(np.array([_plain(cell) == _plain(wanted) for cell in self.labels[name]], bool))
+            if not len(self.lines):
+                hint = suggest(wanted, sorted(found)[:20])
+                raise Refusal(f"{self.path} has no row whose {name} is {wanted}; check --where: {hint}")
+        if "origin" in self.labels:
+            self.keep(~np.isin(self.labels["origin"], ["sham", *OPENING]))
+        if response.words:
+            self.numbers["response"] = np.array(
+                [self._choice(row, response) for row in range(len(self.lines))]
+            )
+        self.keep(~np.isnan(self.numbers["response"]))
+        if parameters:
+            self.keep(~np.all(np.isnan(self.columns(parameters)), axis=1))  # a sham, or an unknown setting
+        for row, j in np.argwhere(np.isnan(self.columns(needed := [*parameters, *required]))):
+            raise self.refusal(row, f"{needed[j]} is empty; fill it in")
+        for name in filter(self.has, WHOSE):
+            for row, cell in enumerate(self.labels[name]):
+                if cell.lower() in SUMMARIES:
+                    raise self.refusal(row, f"{cell} is a summary; remove that row")
+        for name in self.held.keys() & self.numbers:  # an empty cell is taken to agree with the study
+            self.numbers[name] = np.nan_to_num(self.numbers[name], nan=self.held[name])
+        if self._study:
+            units.require_like_study(self.path, names, self.columns(names), self._study)
+
+    def leave_out(self, rows: Bools, reason: str) -> None:
+        if rows.any():
+            self.notes.append(f"{rows.sum()} rows are left out, as {reason}")
+            self.keep(~rows)
+
+    def read_as_subject(self, study: Study, required: Sequence[str] = ()) -> None:
+        """Keep the trials of the study's own stimulus, for a simulated subject to stand on."""
+        if study.response.words:
+            raise Refusal(f"a table holds numbers, so it cannot stand in for a {study.response.kind}")
+        self.read(study.response, Space(study).names, required, self.held)
+        for name, value in self.held.items():
+            self.leave_out(self.numbers[name] != value, f"{name} is not {value:g}")
+
+    def require_answers(self, response: Measure) -> None:
+        """Each must be one that a session would take."""
+        for row, value in enumerate(self.numbers["response"].tolist()):
+            try:
+                response.checked(response.word(value))
+            except ValueError as error:
+                raise self.refusal(row, str(error).partition(";")[0]) from None
+
+    def groups(self) -> dict[tuple[str, ...], list[int]]:
+        """The rows of each subject, montage and session."""
+        columns, groups = [self.labels.get(name, [""] * len(self.lines)) for name in WHOSE], defaultdict(list)
+        for name, cells in zip(WHOSE, columns, strict=True):
+            if any(cells) and not all(cells):  # merged cells would pass for another subject
+                raise self.refusal(list(cells).index(""), f"{name} is empty; fill it in")
+        for row, whose in enumerate(zip(*columns, strict=True)):
+            groups[whose].append(row)
+        return groups
+
+    def columns(self, names: Sequence[str]) -> Floats:
+        return np.reshape([self.numbers[name] for name in names], (len(names), len(self.lines))).T
+
+    def keep(self, rows: Bools | Ints) -> None:
+        self.lines = self.lines[rows]
+        self.numbers = {name: values[rows] for name, values in self.numbers.items()}
+        self.labels = {name: cells[rows] for name, cells in self.labels.items()}
+
+    def refusal(self, row: int, fault: str) -> Refusal:
+        return Refusal(f"{self.path}, line {self.lines[row]}: {fault}")
+
+    def _own(self, names: Iterable[str]) -> list[str]:
+        return [self._renamed.get(name, name) for name in names]
+
+    def _choice(self, row: int, response: Measure) -> float:
+        cell, words = self.labels["response"][row], response.words
+        codes = {code: value for code, value in CODES.items() if value in words.values()} | dict(words)
+        if cell.lower() not in (*codes, *MISSING):
+            raise self.refusal(row, f"the response must be {', '.join(words)}, 1 or 0; not {cell[:40]!r}")
+        return codes.get(cell.lower(), np.nan)
+
+
+def held_by(study: Study, columns: Iterable[str]) -> dict[str, float]:
+    """What a study does not search, it holds at one value: 0 for an electrode that it lacks."""
+    arrays = ["current_ua", *(heading(name) for name, spec in study.parameters.items() if spec.electrodes)]
+    searched, held = set(map(heading, Space(study).names)), {}
+    for name in sorted(each for each in columns if heading(each) not in searched):
+        if name in SEARCHABLE and (value := getattr(study.stimulus, name)) is not None:
+            held[name] = value
+        elif (numbered := re.fullmatch(r"(.*)_\d+", heading(name))) and numbered[1] in arrays:
+            held[name] = 0
+    return held
+
+
+def _plain(cell: str) -> str:
+    return cell.strip().casefold().removesuffix(".0")

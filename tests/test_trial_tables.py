@@ -1,0 +1,100 @@
+"""A warm start, a simulation, a fit and an analysis read one table alike."""
+
+import pytest
+
+from stimloop import Study, read_trials
+from stimloop.analysis.sources import load
+from stimloop.cli.parser import parser
+from stimloop.daemon.tables.trials import TrialTable
+from stimloop.hil.subjects.observed import observe
+from stimloop.hil.subjects.table import Table
+
+STUDY = """
+[parameters.current_ua]
+values = [500, 1000]
+[parameters.frequency_hz]
+values = [20, 80]
+[response]
+kind = "value"
+[stimulus]
+pulse_width_us = 60
+"""
+TABLE = """subject,current_ua,frequency_hz,response
+Zoë,500,20,1
+Zoë,500,80,2
+Zoë,1000,20,3
+Zoë,1000,80,4.5
+"""
+RESPONSES = [1, 2, 3, 4.5]
+
+
+def warm_start(path, study):
+    return [response for _, response in read_trials(path, Study.load(study))]
+
+
+def simulation(path, study):
+    table = Table(TrialTable(path, Study.load(study), {}, {}), Study.load(study))
+    return [table.truth({"current_ua": ua, "frequency_hz": hz}) for ua in (500, 1000) for hz in (20, 80)]
+
+
+def fit(path, study):
+    table = TrialTable(path, Study.load(study), {}, {})
+    return observe(table, Study.load(study), "response", timed=True).means[:, 0].tolist()
+
+
+def runs(path, *options):
+    return load(parser().parse_args(["analyze", "--dir", str(path.parent), str(path), *map(str, options)]))
+
+
+def analysis(path, study):
+    (run,) = runs(path, "--study", study)
+    return run.history.responses.tolist()
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="table.csv", encoding="utf-8"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(params=[warm_start, simulation, fit, analysis])
+def read(request, write):
+    return lambda path: request.param(path, write(STUDY, "study.toml"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        TABLE + "Zoë,,,0\nZoë,500,20,NA\n",
+        TABLE.replace("subject", "origin").replace("Zoë", "manual") + "sham,500,20,0\n",
+        "A pilot\n\n" + TABLE.replace(",", ";").replace(".", ","),
+    ],
+)
+def test_each_takes_the_same_trials(read, write, text):
+    assert read(write(text)) == RESPONSES
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TABLE.replace("1000,20", "1000,"), "line 4: frequency_hz is empty; fill it in"),
+        (TABLE + "Mean,1000,80,2.6\n", "line 6: Mean is a summary"),
+        (TABLE.replace("current_ua", "current_ma"), "current_ma is in mA"),
+        (TABLE.replace("500", "0.5").replace("1000", "1"), "reaches 1 there, and 1000 in the study"),
+        (TABLE.replace("response", "respnse"), "line 1: no columns are named response; did you mean respnse"),
+    ],
+)
+def test_each_refuses_in_the_same_words(read, write, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(write(text))
+
+
+@pytest.mark.filterwarnings("ignore:the warm start uses 4 of the 5")
+@pytest.mark.parametrize("read", [warm_start, simulation, fit], indirect=True)
+def test_a_trial_of_another_stimulus_is_left_out(read, write):
+    text = TABLE.replace("subject", "pulse_width_us").replace("Zoë", "60") + "90,500,20,99\n"
+    assert read(write(text)) == RESPONSES
