@@ -9,8 +9,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from stimloop import Optimizer, Study
-from stimloop.hil.subjects.animal import Animal, Dose
-from stimloop.hil.subjects.vagus import VagusSubject
+from stimloop.hil.subjects.animal import TRAIN_EVERY_S, Animal, Dose
 from stimloop.models.arrays import Floats
 from stimloop.models.problem import Envelope
 from stimloop.models.space.axes import Space
@@ -45,12 +44,13 @@ def miss_bpm(animal: Animal, reported: Floats) -> float:
 
 def run(strategy: str, seed: int) -> list[tuple[float, bool, int, int]]:
     """At each mark: the miss, any fall past twice the target, and intervals that held, of how many."""
-    optimizer = Optimizer(msgspec.structs.replace(STUDY, strategy=strategy), seed)
-    subject = VagusSubject(STUDY, seed)
-    animal, rows, worst_bpm = subject.animal, [], 0.0
+    optimizer, animal = Optimizer(msgspec.structs.replace(STUDY, strategy=strategy), seed), Animal(seed)
+    rows, worst_bpm = [], 0.0
     for number in range(1, MARKS[-1] + 1):
         trial = optimizer.ask()
-        change_bpm = subject.respond(trial.params)
+        change_bpm = truth_bpm(animal, SPACE.setting(trial.params)[None])[0] * animal.variation(
+            TRAIN_EVERY_S * number
+        )
         worst_bpm = min(worst_bpm, change_bpm)
         optimizer.tell(trial, change_bpm + animal.rng.normal(0, MEASURING_SD_BPM))
         if number in MARKS:

@@ -15,7 +15,7 @@ from stimloop.service.errors import Refusal
 
 class VagusSubject(Subject):
     def __init__(self, study: Study, seed: int) -> None:
-        self.animal, self._trains, self._specs = Animal(seed), trains_of(study), study.measures()
+        self._animal, self._trains, self._specs = Animal(seed), trains_of(study), study.measures()
         self.side_effects = tuple(name for name, spec in study.side_effects.items() if spec.recorded)
         self._time_s = 0.0
         for spec in self._specs.values():
@@ -25,17 +25,17 @@ class VagusSubject(Subject):
     def truth(self, params: Params, name: str = "response") -> float:
         spec, dose = self._specs[name], Dose.of(render(self._trains.train(params)))
         if not isinstance(spec, EvokedSize):
-            return self.animal.true_change_bpm(dose)
+            return self._animal.true_change_bpm(dose)
         fibre = "b" if spec.tissue == "nerve" else "larynx"
-        size_uv = float(self.animal.size_uv[fibre]) * self.animal.recruited(fibre, dose)
+        size_uv = float(self._animal.size_uv[fibre]) * self._animal.recruited(fibre, dose)
         return size_uv / (dose.current_ua or 1) if spec.per_current else size_uv
 
     def respond(self, params: Params, emitted: On | None = None) -> float:
         self._time_s += TRAIN_EVERY_S
-        return self.truth(params) * self.animal.variation(self._time_s)
+        return self.truth(params) * self._animal.variation(self._time_s)
 
     def side_effect(self, name: str, params: Params) -> float:
-        return self.truth(params, name) * self.animal.variation(self._time_s)
+        return self.truth(params, name) * self._animal.variation(self._time_s)
 
     def reveal(self, params: Params, waveform: Waveform) -> dict[str, Any]:
-        return {"true_change_bpm": self.animal.true_change_bpm(Dose.of(waveform))}
+        return {"true_change_bpm": self._animal.true_change_bpm(Dose.of(waveform))}
