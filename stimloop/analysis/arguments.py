@@ -1,16 +1,17 @@
 """The arguments that `analyze` and `report` share. Every verb imports this, so it loads nothing else."""
 
 from argparse import ArgumentParser
+from collections.abc import Callable
+
+
+def add_repeated(add: Callable[..., object], option: str, metavar: str, help: str, **rest: object) -> None:
+    add(option, action="append", default=[], metavar=metavar, help=help, **rest)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """`sources.load(args)` and `Options.of(args)` read them. The parser must also have `--dir`."""
-    parser.add_argument(
-        "sources",
-        nargs="*",
-        metavar="SOURCE",
-        help="a session's number, a journal file or a CSV table (default: the latest session)",
-    )
+    help = "a session's number, a journal file or a CSV table (default: the latest session)"
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", help=help)
     add = parser.add_argument_group("tables").add_argument
     add("--study", metavar="FILE", help="the study that the tables follow")
     add("--parameters", nargs="+", metavar="COLUMN", help="with no study (default: those that a study has)")
@@ -20,40 +21,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     goal("--minimize", action="store_true", help="less is better, in a table with no study")
     goal("--target", type=float, help="the response sought, in a table with no study")
     add("--response", default="response", metavar="COLUMN")
-    add(
-        "--column",
-        action="append",
-        default=[],
-        metavar="NAME=COLUMN",
-        help="where to find a parameter, subject, montage, origin, heart_rate or ecap; may be repeated",
-    )
-    add("--where", action="append", default=[], metavar="COLUMN=VALUE", help="keep only these rows")
+    help = "where to find a parameter, subject, montage, origin, heart_rate or ecap; may be repeated"
+    add_repeated(add, "--column", "NAME=COLUMN", help)
+    add_repeated(add, "--where", "COLUMN=VALUE", "keep only these rows")
     add("--pair", nargs=2, metavar=("FIRST", "SECOND"), help="columns that name a pair's two stimuli")
     add("--stimuli", metavar="FILE", help="for --pair: a table with each name first, then its parameters")
     add = parser.add_argument_group("analysis").add_argument
     add("--axes", nargs="+", default=[], metavar="NAME", help="the one or two parameters of the surface")
-    add(
-        "--category",
-        action="append",
-        default=[],
-        metavar="NAME=ELECTRODE,...",
-        help="a class of electrodes (default: with and without a threshold); may be repeated",
-    )
-    add(
-        "--initial",
-        type=int,
-        nargs="+",
-        default=[],
-        metavar="N",
-        help="first trials that a comparison leaves out: for all, or for each (default: by strategy)",
-    )
-    add(
-        "--within",
-        action="append",
-        default=[],
-        metavar="NAME=LOW:HIGH",
-        help="hold this parameter while comparing others (default: phase_deg=300:60, frequency_hz=16:22)",
-    )
+    help = "a class of electrodes (default: with and without a threshold); may be repeated"
+    add_repeated(add, "--category", "NAME=ELECTRODE,...", help)
+    help = "first trials that a comparison leaves out: for all, or for each (default: by strategy)"
+    add("--initial", type=int, nargs="+", default=[], metavar="N", help=help)
+    help = "hold this parameter while comparing others (default: phase_deg=300:60, frequency_hz=16:22)"
+    add_repeated(add, "--within", "NAME=LOW:HIGH", help)
     add("--permutations", type=int, default=1000, metavar="N")
     add("--seed", type=int, default=0)
     add("--fields", nargs=2, default=[], metavar=("LEADING", "LAGGING"), help="two tables of retinal current")

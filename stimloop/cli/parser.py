@@ -2,8 +2,13 @@
 
 from argparse import ArgumentParser, ArgumentTypeError
 
-from stimloop.analysis.arguments import add_arguments
+from stimloop.analysis.arguments import add_arguments, add_repeated
 from stimloop.service.text import number
+
+NO_DIR = ("init", "completion", "simulate", "measure", "order", "devices", "doctor")
+OWN_DIR = ("demo", "rehearse", "stop")  # to these verbs, --dir means something else
+DIR_HELP = "the rig's folder (default: $STIMLOOP_DIR, as installed, or ~/.local/state/stimloop)"
+MAP_HELP = "the electrode map or montage, if the rig has several"
 
 
 def parser() -> ArgumentParser:
@@ -15,22 +20,8 @@ def parser() -> ArgumentParser:
         sub.set_defaults(home=home)
         for each in positional:
             sub.add_argument(each, type=count if each == "trial" else str)
-        if name not in (
-            "init",
-            "completion",
-            "demo",
-            "rehearse",
-            "simulate",
-            "measure",
-            "stop",
-            "order",
-            "devices",
-            "doctor",
-        ):
-            sub.add_argument(
-                "--dir",
-                help="the rig's folder (default: $STIMLOOP_DIR, as installed, or ~/.local/state/stimloop)",
-            )
+        if name not in NO_DIR + OWN_DIR:
+            sub.add_argument("--dir", help=DIR_HELP)
         if reports:
             sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
@@ -42,7 +33,7 @@ def parser() -> ArgumentParser:
         "rehearse", "simulations", "run your study on an emulated rig and your data", "study", "rig"
     )
     rehearse.add_argument("table", help="a CSV file, to which the simulated subject is fitted")
-    rehearse.add_argument("--map", "--montage", help="the electrode map or montage, if the rig has several")
+    rehearse.add_argument("--map", "--montage", help=MAP_HELP)
     _table_options(rehearse)
     for sub in (demo, rehearse):
         sub.add_argument("--fast", action="store_true", help="skip every wait, on a simulated clock")
@@ -61,18 +52,14 @@ def parser() -> ArgumentParser:
 
     sub = verb("check", "studies", "check a study, and how much of it a rig permits", "study")
     sub.add_argument("rig", nargs="?", help="a rig file (default: ask the running gate, if there is one)")
-    sub.add_argument("--map", "--montage", help="the electrode map or montage, if the rig has several")
+    sub.add_argument("--map", "--montage", help=MAP_HELP)
 
     sub = verb("simulate", "simulations", "run a study many times on a simulated subject or a table", "study")
     sub.add_argument("--table", help="a CSV file of recordings (default: a simulated subject)")
     sub.add_argument("--fit", action="store_true", help="fit a GP, so the table need not hold every setting")
     _table_options(sub)
-    sub.add_argument(
-        "--strategy",
-        action="append",
-        choices=["default", "bophos", "oboes", "brochu", "bisection", "grid", "random"],
-        help="may be repeated",
-    )
+    strategies = ["default", "bophos", "oboes", "brochu", "bisection", "grid", "random"]
+    sub.add_argument("--strategy", action="append", choices=strategies, help="may be repeated")
     sub.add_argument("--runs", type=count, default=20)
     sub.add_argument("--trials", type=count)
     sub.add_argument("--seed", type=natural, default=0)
@@ -85,31 +72,23 @@ def parser() -> ArgumentParser:
 
     _measure_options(verb("measure", "recordings", "measure a recording in a CSV, WFDB or EDF file", "file"))
 
-    services = [
-        verb("gate", "services", "run the safety gate, which holds the device", "rig", reports=False),
-        verb(
-            "emulate",
-            "services",
-            "run an emulated stimulator, reached as DIR/device.toml says",
-            reports=False,
-        ),
-        verb("serve", "services", "run the daemon", reports=False),
-    ]
-    services[1].add_argument("--device", default="serial", help="which to emulate (default: serial)")
-    services[1].add_argument(
+    gate = verb("gate", "services", "run the safety gate, which holds the device", "rig", reports=False)
+    help = "run an emulated stimulator, reached as DIR/device.toml says"
+    emulate = verb("emulate", "services", help, reports=False)
+    emulate.add_argument("--device", default="serial", help="which to emulate (default: serial)")
+    emulate.add_argument(
         "--unsafe", action="store_true", help="begin live, as another program might leave it"
     )
-    services[1].add_argument("--fitted", metavar="FILE", help="record the subject that `rehearse` fitted")
-    services[1].add_argument("--animal", type=natural, metavar="SEED", help="record a simulated animal")
-    services[1].add_argument(
-        "--channels", type=count, default=2, help="of that recording; the first is the ECG"
-    )
-    services[-1].add_argument("--settings", help="a TOML file with [access] and think_deadline_s")
-    for sub in (services[0], services[-1]):
+    emulate.add_argument("--fitted", metavar="FILE", help="record the subject that `rehearse` fitted")
+    emulate.add_argument("--animal", type=natural, metavar="SEED", help="record a simulated animal")
+    emulate.add_argument("--channels", type=count, default=2, help="of that recording; the first is the ECG")
+    serve = verb("serve", "services", "run the daemon", reports=False)
+    serve.add_argument("--settings", help="a TOML file with [access] and think_deadline_s")
+    for sub in (gate, serve):
         sub.add_argument(
             "--systemd", action="store_true", help="use the socket, watchdog and journal of a unit"
         )
-    for sub in services:
+    for sub in (gate, emulate, serve):
         sub.add_argument("--simulated-clock", metavar="FILE", help="share this clock, which skips every wait")
 
     verb("doctor", "doctor", "check the installed services, and say how to mend what is wrong")
@@ -119,13 +98,7 @@ def parser() -> ArgumentParser:
     )
     sub.add_argument("--kohm", type=finite, required=True, help="the resistor, on each electrode tested")
     sub.add_argument("--map", "--montage", help="whose limits to use, if the rig has several")
-    sub.add_argument(
-        "--electrode",
-        type=natural,
-        action="append",
-        default=[],
-        help="test only this one; may be repeated",
-    )
+    _electrodes_option(sub, "--electrode", "test only this one; may be repeated")
     sub.add_argument("--study", metavar="FILE", help="also play trains with this study's timing")
     sub.add_argument("--scope", action="store_true", help="type readings even if the device reads back")
 
@@ -133,7 +106,7 @@ def parser() -> ArgumentParser:
     sub = verb("impedance", "gate", "measure impedances, or record typed ones", "subject")
     sub.add_argument("readings", nargs="*", metavar="ELECTRODE=KOHM")
     sub = verb("arm", "gate", "allow stimulation of one subject on one map or montage", "subject")
-    sub.add_argument("--map", "--montage", help="the electrode map or montage, if the rig has several")
+    sub.add_argument("--map", "--montage", help=MAP_HELP)
     sub = verb("stop", "gate", "turn the output off and disarm, on every local gate")
     sub.add_argument("--dir", help="stop only the gate in this folder")
     sub = verb("adverse", "gate", "stop, and keep this subject below the last stimulus", "subject")
@@ -156,25 +129,11 @@ def parser() -> ArgumentParser:
 
     sub = verb("start", "session", "start a session", "study", "subject")
     sub.add_argument("--seed", type=natural, help="(default: a new one, which is recorded)")
-    sub.add_argument(
-        "--restrict",
-        action="append",
-        default=[],
-        metavar="NAME=LOW:HIGH",
-        help="narrow a range; may be repeated",
-    )
-    sub.add_argument(
-        "--exclude", type=natural, action="append", default=[], metavar="ELECTRODE", help="may be repeated"
-    )
+    add_repeated(sub.add_argument, "--restrict", "NAME=LOW:HIGH", "narrow a range; may be repeated")
+    _electrodes_option(sub, "--exclude", "may be repeated")
     sub.add_argument("--trials", type=count)
-    sub.add_argument(
-        "--warm-start",
-        type=lambda text: count(text) if text.isdecimal() else text,
-        action="append",
-        default=[],
-        metavar="SESSION|TABLE",
-        help="learn from an earlier session of this folder, or from a CSV file; may be repeated",
-    )
+    help = "learn from an earlier session of this folder, or from a CSV file; may be repeated"
+    add_repeated(sub.add_argument, "--warm-start", "SESSION|TABLE", help, type=session_or_path)
     verb("status", "session", "show the gate and the session")
     sub = verb("console", "setup", "run the session from one screen; Space stops", reports=False)
     sub.add_argument("--blind", action="store_true", help="hide whatever tells of the stimulus")
@@ -194,15 +153,10 @@ def parser() -> ArgumentParser:
     form.add_argument("--note", default="")
     verb("finish", "session", "end the session, disarm, and show the recommendation")
     respond = verb("respond", "session", "answer a trial", "trial")
-    respond.add_argument(
-        "values",
-        nargs="+",
-        metavar="RESPONSE",
-        help="a number, or first, second, tie, yes, no or repeat; and NAME=VALUE for each side effect",
-    )
-    verb("covariate", "session", "give the present value of covariates").add_argument(
-        "values", nargs="+", metavar="NAME=VALUE"
-    )
+    help = "a number, or first, second, tie, yes, no or repeat; and NAME=VALUE for each side effect"
+    respond.add_argument("values", nargs="+", metavar="RESPONSE", help=help)
+    sub = verb("covariate", "session", "give the present value of covariates")
+    sub.add_argument("values", nargs="+", metavar="NAME=VALUE")
     amend = verb("amend", "session", "correct an answer", "trial")
     amend.add_argument(
         "values", nargs="+", metavar="RESPONSE", help="the response, NAME=VALUE for a side effect, or both"
@@ -220,12 +174,10 @@ def parser() -> ArgumentParser:
     sub.add_argument("--sham", action="store_true", help="a trial with no current")
     sub = verb("restrict", "session", "narrow the search")
     sub.add_argument("ranges", nargs="*", metavar="NAME=LOW:HIGH")
-    sub.add_argument(
-        "--electrode", type=natural, action="append", default=[], help="exclude it; may be repeated"
-    )
+    _electrodes_option(sub, "--electrode", "exclude it; may be repeated")
     sub = verb("widen", "session", "undo a restriction, or extend a range within the rig's limits")
     sub.add_argument("parameters", nargs="*", metavar="NAME[=LOW:HIGH]")
-    sub.add_argument("--electrode", type=natural, action="append", default=[], help="allow it again")
+    _electrodes_option(sub, "--electrode", "allow it again")
 
     sub = verb("view", "pages", "serve a read-only live page on loopback", reports=False)
     sub.add_argument("--port", type=natural, default=0, help="(default: any that is free)")
@@ -254,9 +206,11 @@ def parser() -> ArgumentParser:
 def _table_options(sub: ArgumentParser) -> None:
     sub.add_argument("--response", default="response", help="the table's column of responses")
     sub.add_argument("--noise", type=finite, metavar="RATIO", help="added to a fit's response (default: 0.2)")
-    sub.add_argument(
-        "--where", action="append", default=[], metavar="COLUMN=TEXT", help="fit only these rows"
-    )
+    add_repeated(sub.add_argument, "--where", "COLUMN=TEXT", "fit only these rows")
+
+
+def _electrodes_option(sub: ArgumentParser, option: str, help: str) -> None:
+    add_repeated(sub.add_argument, option, "ELECTRODE", help, type=natural)
 
 
 def _measure_options(sub: ArgumentParser) -> None:
@@ -303,3 +257,7 @@ def count(text: str) -> int:
     if not natural(text):
         raise ArgumentTypeError("it must be 1 or more")
     return int(text)
+
+
+def session_or_path(text: str) -> int | str:
+    return count(text) if text.isdecimal() else text
