@@ -7,7 +7,6 @@ from pathlib import Path
 
 from stimloop.service import places
 from stimloop.service.errors import Refusal, install_hint
-from stimloop.status_text import gate_lines, session_lines
 
 
 def view(args: Namespace) -> None:
@@ -17,10 +16,10 @@ def view(args: Namespace) -> None:
     # Before any library starts a thread, so that the daemon always comes first.
     os.nice(min(args.nice, 19))
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    from stimloop.pages.live import Live, Words
+    from stimloop.pages.live import Live
     from stimloop.pages.server import Server
 
-    with Server(args.port, Live(folder, Words(session_lines, gate_lines)).routes()) as server:
+    with Server(args.port, Live(folder).routes()) as server:
         print(server.url, flush=True)
         server.serve_forever()
 

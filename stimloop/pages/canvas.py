@@ -16,15 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, RED, GREEN, ORANGE, PINK, SKY, GREY = COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#e69f00",
-    "#cc79a7",
-    "#56b4e9",
-    "#777777",
-)
+BLUE, RED, GREEN, ORANGE, GREY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#777777"
+COLOURS = (BLUE, RED, GREEN, ORANGE, "#cc79a7", "#56b4e9", GREY)
 STYLE: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     "axes.prop_cycle": cycler(color=COLOURS),
@@ -62,8 +55,8 @@ class Sheet:
         self.panels: list[Axes] = list(self.figure.subplots(rows, columns, squeeze=False, **options).flat)
         self.axes = self.panels[0]
 
-    def legend(self) -> None:
-        """Below the panels, where it hides nothing."""
+    def _legend(self) -> None:
+        """Of whatever has a label. It goes below the panels, where it hides nothing."""
         entries = {
             label: handle
             for axes in self.panels
@@ -74,6 +67,7 @@ class Sheet:
             self.figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
 
     def plot(self, title: str, caption: str = "") -> Plot:
+        self._legend()
         self.figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
         source = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
         return Plot(title, caption, source, self.wide, self.figure.canvas.get_width_height())

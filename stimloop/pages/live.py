@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -29,24 +29,19 @@ from stimloop.pages.server import Route
 from stimloop.service import places
 from stimloop.service.caller import Caller
 from stimloop.service.errors import Refusal
+from stimloop.status_text import gate_lines, session_lines
 
 REST_S = 0.3  # between drawings, however many pages are open
 ANSWER_S = 1.0  # for the daemon or the gate to give its status
 logger = logging.getLogger(__name__)
 
 Status = dict[str, Any]
-
-
-class Words(NamedTuple):
-    """The lines of `stimloop status`."""
-
-    session: Callable[[Status], list[str]]
-    gate: Callable[[Status], list[str]]
+Draw = Callable[[Run, Best | None], Iterator[Card]]
 
 
 class Live:
-    def __init__(self, folder: Path, words: Words) -> None:
-        self._folder, self._words = folder, words
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._parts = {"model": "", "trials": "", "record": ""}
         self._wanted = {name: threading.Event() for name in self._parts}
         self._advice: tuple[int, Best] | None = None  # the daemon's, which knows when not to give any
@@ -81,7 +76,7 @@ class Live:
             state, self._advice = "unknown", None
             session = Text("Session", ["The plots show the latest journal."], warnings=[f"Daemon: {status}"])
         else:
-            state, session = status["state"], Text("Session", self._words.session(status))
+            state, session = status["state"], Text("Session", session_lines(status))
             self._advice = status["best"] and (status["session"], msgspec.convert(status["best"], Best))
         if isinstance(gate, str):
             dose = Text("Dose against limits", warnings=[f"Gate: {gate}"])
@@ -99,15 +94,10 @@ class Live:
         caption = (
             "The subject's, over all sessions." if rows else "The gate gives the dose while it is armed."
         )
-        lines = self._words.gate(gate | {"dose": [], "on_today_s": None})
+        lines = gate_lines(gate | {"dose": [], "on_today_s": None})
         return html.dose("Dose against limits", rows, caption)._replace(lines=lines)
 
-    def _keep_up(
-        self,
-        name: str,
-        key_of: Callable[[Session], Hashable],
-        draw: Callable[[Run, Best | None], Iterator[Card]],
-    ) -> None:
+    def _keep_up(self, name: str, key_of: Callable[[Session], Hashable], draw: Draw) -> None:
         follower, drawn = Follower(self._folder), object()
         while self._wanted[name].wait():
             self._wanted[name].clear()

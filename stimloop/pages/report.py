@@ -28,9 +28,8 @@ def page(analysis: Analysis, runs: Sequence[Run]) -> str:
     if analysis.retina:
         joint.append(("Retina", [study_plots.retina(analysis.retina)]))
     sections = joint + alone if len(runs) > 1 else alone + joint
-    sections.append(
-        ("Software", [Text("Versions that made this analysis", rows=[*analysis.versions.items()])])
-    )
+    versions = Text("Versions that made this analysis", rows=[*analysis.versions.items()])
+    sections.append(("Software", [versions]))
     title = f"{len(runs)} runs" if len(runs) > 1 else (runs[0].subject or runs[0].name) if runs else "fields"
     return html.render("report.html", title=title, notes=analysis.notes, sections=sections)
 
@@ -151,26 +150,22 @@ def _comparison(shown: Comparison) -> list[Card]:
 
 
 def _group(group: Group) -> Iterator[Card]:
-    lines = [
-        f"{group.pairs} pairs, from {', '.join(group.runs)}.",
-        f"Optimum: {_setting(group.optimum, [])}.",
-    ]
-    yield Text("Group model", lines, wide=True)
+    pooled = f"{group.pairs} pairs, from {', '.join(group.runs)}."
+    yield Text("Group model", [pooled, f"Optimum: {_setting(group.optimum, [])}."], wide=True)
     if group.surface and len(group.runs) > 1:  # else it is the run's own
         yield surface_plots.surface(group.surface, None, [])._replace(title="The group's surface")
     if group.cells:
         yield study_plots.preferences(group.cells)
     yield study_plots.permuted(group.fit, "The group model's permutation test", "gain over guessing")
     for each in group.restricted:
+        title = f"Permutation tests of {each.parameter}"
         if not each.levels:
-            yield Text(
-                f"Permutation tests of {each.parameter}", ["No pair lay within the ranges; see --within."]
-            )
+            yield Text(title, ["No pair lay within the ranges; see --within."])
             continue
         yield study_plots.restricted(each)
         rows = [(level.value, level.shown, level.probability, level.p, level.q) for level in each.levels]
         headings = each.parameter, "shown", "preferred", "p", "q (FDR)"
-        yield Text(f"Permutation tests of {each.parameter}", headings=headings, rows=rows)
+        yield Text(title, headings=headings, rows=rows)
     yield from map(study_plots.evidence, group.evidence)
 
 

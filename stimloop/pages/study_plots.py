@@ -22,43 +22,29 @@ def comparison(shown: results.Comparison) -> Plot:
         effect.axvspan(shown.effect_low, shown.effect_high, color=GREY, alpha=0.2, lw=0, label="95% interval")
         effect.axvline(0, color=GREY, ls=":")
         effect.set(xlabel="effect size: first less second", ylabel="posterior density", ylim=(0, None))
-        page.legend()
         return page.plot("Ratings and effect size")
 
 
 def validation(best: Best, quantity: str) -> Plot:
     with sheet() as page:
         for x, check in enumerate(best.validation):
-            point = check.point
-            page.axes.plot(
-                [x, x],
-                [point.low, point.high],
-                c=BLUE,
-                lw=9,
-                alpha=0.3,
-                solid_capstyle="butt",
-                label="its 95% band",
-            )
+            point, repeats = check.point, check.responses
+            band = [x, x], [point.low, point.high]
+            page.axes.plot(*band, c=BLUE, lw=9, alpha=0.3, solid_capstyle="butt", label="its 95% band")
             page.axes.plot(x, point.mean, "_", color=BLUE, ms=18, mew=2, label="expected")
-            page.axes.plot(
-                [x + 0.12] * len(check.responses), check.responses, "o", c="black", label="repeats"
-            )
+            page.axes.plot([x + 0.12] * len(repeats), repeats, "o", c="black", label="repeats")
         count = len(best.validation)
         page.axes.set_xticks(range(count), [str(x + 1) for x in range(count)])
         page.axes.set(xlabel="setting, as in the table", ylabel=quantity, xlim=(-0.5, count - 0.5))
-        page.legend()
         return page.plot("Validation")
 
 
 def searches(shown: results.Searches, quantity: str) -> Plot:
+    caption = "From the best setting so far to the goal, on the final model. Grid and random are simulated."
     with sheet() as page:
         for name, errors in (("this search", shown.own), ("grid", shown.grid), ("random", shown.random)):
             page.axes.step(shown.trials, errors, where="post", label=name)
         page.axes.set(xlabel="trials", ylabel=f"error in {quantity}", ylim=(0, None))
-        page.legend()
-        caption = (
-            "From the best setting so far to the goal, on the final model. Grid and random are simulated."
-        )
         return page.plot("Error against grid and random search", caption)
 
 
@@ -72,12 +58,8 @@ def stack(shown: results.Stack) -> Plot:
             page.axes.plot(each.times_ms, np.divide(each.values_uv, step_uv) + i, color="black", lw=0.7)
         names = [f"{each.current_ua:g} µA, {each.pulse_width_us:g} µs" for each in sweeps]
         page.axes.set_yticks(range(len(sweeps)), names, size=8)
-        page.axes.set(
-            xlabel="time after the pulse (ms)",
-            xlim=(0.6 * low_ms, 1.25 * high_ms),
-            ylim=(-1.5, len(sweeps) + 1),
-        )
-        page.legend()
+        page.axes.set(xlabel="time after the pulse (ms)", xlim=(0.6 * low_ms, 1.25 * high_ms))
+        page.axes.set_ylim(-1.5, len(sweeps) + 1)
         caption = f"{len(sweeps)} of {len(shown.sweeps)} trials, {step_uv:g} µV apart."
         return page.plot(f"Evoked responses stacked by current: {shown.name}", caption)
 
@@ -122,19 +104,15 @@ def preferences(cells: list[results.Cell]) -> Plot:
 def restricted(shown: results.Restricted) -> Plot:
     with sheet() as page:
         colours = [RED if level.significant else BLUE for level in shown.levels]
-        bars = page.axes.bar(
-            range(len(colours)), [level.probability for level in shown.levels], color=colours
-        )
+        chances = [level.probability for level in shown.levels]
+        bars = page.axes.bar(range(len(chances)), chances, color=colours)
         page.axes.bar_label(bars, ["*" if level.significant else "" for level in shown.levels])
         names = [f"{level.value:g}\n({level.shown})" for level in shown.levels]
         named = range(0, len(names), -(-len(names) // 13) or 1)
         page.axes.set_xticks(named, [names[i] for i in named])
         page.axes.axhline(0.5, color=GREY, ls=":")
-        page.axes.set(
-            xlabel=f"{label(shown.parameter)}, and times shown",
-            ylabel="chance of being preferred",
-            ylim=(0, 1.08),
-        )
+        page.axes.set_xlabel(f"{label(shown.parameter)}, and times shown")
+        page.axes.set(ylabel="chance of being preferred", ylim=(0, 1.08))
         held = ", ".join(f"{name} from {low:g} to {high:g}" for name, (low, high) in shown.within.items())
         caption = "A star is significant after FDR correction."
         if held:
@@ -148,10 +126,8 @@ def permuted(shown: results.Permuted, title: str, statistic: str) -> Plot:
         page.axes.bar(null.centres, null.counts, null.width, color=GREY, alpha=0.6, label="permuted")
         page.axes.axvline(shown.observed, color=RED, label="observed")
         page.axes.set(xlabel=statistic, ylabel="permutations")
-        page.legend()
-        return page.plot(
-            title, f"Observed {shown.observed:.3g}; p = {shown.p:.3g} by {shown.permutations} permutations."
-        )
+        caption = f"Observed {shown.observed:.3g}; p = {shown.p:.3g} by {shown.permutations} permutations."
+        return page.plot(title, caption)
 
 
 def evidence(shown: results.Evidence) -> Plot:
@@ -164,17 +140,10 @@ def evidence(shown: results.Evidence) -> Plot:
 
 
 def retina(shown: results.Retina) -> Plot:
+    caption = f"The {shown.component} of {' and '.join(shown.files)}, superposed at {shown.points} points."
     with sheet() as page:
         page.axes.plot(shown.phases_deg, shown.peak, label="peak")
         page.axes.plot(shown.phases_deg, shown.mean, label="mean")
-        page.axes.set(
-            xlabel="phase (°)",
-            ylabel="amplitude, in the files' unit",
-            ylim=(0, None),
-            xticks=range(0, 361, 90),
-        )
-        page.legend()
-        caption = (
-            f"The {shown.component} of {' and '.join(shown.files)}, superposed at {shown.points} points."
-        )
+        page.axes.set(xlabel="phase (°)", xticks=range(0, 361, 90))
+        page.axes.set(ylabel="amplitude, in the files' unit", ylim=(0, None))
         return page.plot("Retinal current against phase", caption)

@@ -38,7 +38,6 @@ def surface(shown: Surface, best: Best | None, values: list[float]) -> Plot:
         if best and set(names) <= best.params.keys() and np.ndim([best.params[n] for n in names]) == 1:
             x, y, *_ = *(best.params[name] for name in names), best.mean
             page.axes.plot(x, y, "*", ms=15, color=ORANGE, mec="black", clip_on=False, label="recommended")
-        page.legend()
         return page.plot("Response surface", f"After {scored(frame.trials)}. {_held(shown)}")
 
 
@@ -60,7 +59,6 @@ def frames(shown: Surface, values: list[float]) -> Plot:
             ends = _beyond(mesh, means)
             page.figure.colorbar(mesh, ax=page.panels, label=shown.quantity, aspect=40, extend=ends)
         _name_edges(page, shown, len(chosen), columns)
-        page.legend()
         return page.plot("The surface, trial by trial", _held(shown))
 
 

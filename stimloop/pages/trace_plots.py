@@ -34,24 +34,15 @@ def _whole(epoch: Epoch, channel: int, windows: list[Window], caption: str) -> P
     ends_uv = np.column_stack([edge.reduceat(samples_uv, starts) for edge in (np.minimum, np.maximum)])
     with sheet(height_in=2.7, wide=True) as page:
         axes = page.axes
-        axes.plot(
-            np.repeat(starts / epoch.rate_hz - epoch.start_s, 2), ends_uv.ravel(), color="black", lw=0.6
-        )
+        times_s = np.repeat(starts / epoch.rate_hz - epoch.start_s, 2)
+        axes.plot(times_s, ends_uv.ravel(), color="black", lw=0.6)
         for baseline_s, span_s in windows:
             axes.axvspan(-baseline_s, 0, color=GREEN, alpha=0.12, lw=0, label="baseline")
             axes.axvspan(*span_s or (0, length_s), color=BLUE, alpha=0.18, lw=0, label="measuring window")
-        axes.plot(
-            [0, length_s],
-            [1, 1],
-            c=RED,
-            lw=5,
-            transform=axes.get_xaxis_transform(),
-            label="train",
-            solid_capstyle="butt",
-        )
+        edge = axes.get_xaxis_transform()  # a height of 1 is the top
+        axes.plot([0, length_s], [1, 1], c=RED, lw=5, transform=edge, label="train", solid_capstyle="butt")
         axes.set(xlabel="time from the train's start (s)", ylabel="µV")
         axes.margins(x=0)
-        page.legend()
         name = "ECG" if channel == epoch.ecg_channel else f"recording of channel {channel}"
         return page.plot(f"Latest {name}", caption)
 
@@ -72,5 +63,4 @@ def _evoked(name: str, spec: EvokedSize, epoch: Epoch, caption: str) -> Plot:
         if (later_uv := later_uv[np.isfinite(later_uv)]).size and (span_uv := np.ptp(later_uv)):
             axes.set_ylim(later_uv.min() - span_uv / 4, later_uv.max() + span_uv / 4)
         axes.set(xlabel="time after the pulse (ms)", ylabel="µV", xlim=(0, 2 * high_ms))
-        page.legend()
         return page.plot(f"Latest {spec.tissue} trace: {name}", f"{caption} As recorded, with its artefact.")

@@ -30,7 +30,6 @@ def responses(shown: Responses, spec: Measure) -> Plot:
         beside.set_xlabel("trials")
         for axes in page.panels:
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-        page.legend()
         summary = f"Mean {shown.mean:.3g}, sd {shown.sd:.2g}."
         return page.plot("Responses over trials", f"{scored(len(shown.values))}. {summary}")
 
@@ -57,30 +56,19 @@ def array_map(shown: ArrayMap, latest: list[float] | None = None) -> Plot:
     }
     maps = {title: amounts for title, amounts in maps.items() if amounts}
     places = np.array([(each.x, each.y) for each in uses])
+    x, y = places.T
     distinct = np.unique(places, axis=0)
     pitch = KDTree(distinct).query(distinct, 2)[0][:, 1].min() if len(distinct) > 1 else 1.0
     side_pt = max(4, min(40, 190 / (np.ptp(places, axis=0).max() / pitch + 1)))
     with sheet(len(maps), height_in=3.3, wide=True) as page:
         for axes, (title, amounts) in zip(page.panels, maps.items(), strict=True):
             most = max(amounts) or 1
-            marks = axes.scatter(
-                places[:, 0],
-                places[:, 1],
-                s=side_pt**2,
-                c=amounts,
-                marker="s",
-                cmap="Blues",
-                vmin=0,
-                vmax=most,
-                ec=GREY,
-                lw=0.4,
-            )
+            marks = axes.scatter(x, y, side_pt**2, amounts, marker="s", cmap="Blues", ec=GREY, lw=0.4)
+            marks.set_clim(0, most)
             for each, amount in zip(uses[:MOST_NAMED] if side_pt > 12 else [], amounts, strict=False):
-                colour = "white" if amount > 0.6 * most else "black"
+                colour, size = "white" if amount > 0.6 * most else "black", min(9, side_pt / 2)
                 options = {"ha": "center", "va": "center", "in_layout": False}
-                axes.text(
-                    each.x, each.y, str(each.electrode), options, color=colour, size=min(9, side_pt / 2)
-                )
+                axes.text(each.x, each.y, str(each.electrode), options, color=colour, size=size)
             low, high = places.min(axis=0) - 0.6 * pitch, places.max(axis=0) + 0.6 * pitch
             axes.set(title=title, aspect="equal", xlim=(low[0], high[0]), ylim=(low[1], high[1]))
             axes.set_axis_off()
@@ -101,9 +89,8 @@ def array_use(shown: ArrayUse, trials: list[int]) -> list[Plot]:
     with sheet(height_in=4.6, wide=True) as page:
         numbers = [each.electrode for each in shown.map.electrodes]
         order = np.argsort(numbers)
-        mesh = page.axes.pcolormesh(
-            trials, range(len(order)), np.array(shown.amounts).T[order], cmap="Blues", vmin=0, rasterized=True
-        )
+        amounts = np.array(shown.amounts).T[order]
+        mesh = page.axes.pcolormesh(trials, range(len(order)), amounts, cmap="Blues", vmin=0, rasterized=True)
         named = range(0, len(order), -(-len(order) // 40))
         page.axes.set_yticks(named, [str(numbers[order[i]]) for i in named], size=7)
         page.axes.set(xlabel="trial", ylabel="electrode")
@@ -117,7 +104,6 @@ def array_use(shown: ArrayUse, trials: list[int]) -> list[Plot]:
                 page.panels[1].plot(trials, each.cumulative_used)
             for axes, title in zip(page.panels, (f"Cumulative {unit}", "Cumulative uses"), strict=True):
                 axes.set(title=title, xlabel="trial")
-            page.legend()
             plots.append(page.plot("Use by category", "The number of electrodes is in brackets."))
     return plots
 
@@ -131,7 +117,5 @@ def cross_validation(scores: list[Score]) -> Plot:
                 axes.plot(x, getattr(score, name), "_", color="black", ms=24, mew=2, label="overall")
             axes.set_xticks(range(len(scores)), [score.model.upper() for score in scores])
             axes.set(title=name.upper(), xlim=(-0.5, len(scores) - 0.5))
-        page.legend()
-        return page.plot(
-            "Time-series cross-validation", "Each fold is predicted from earlier trials. Lower is better."
-        )
+        caption = "Each fold is predicted from earlier trials. Lower is better."
+        return page.plot("Time-series cross-validation", caption)
