@@ -6,6 +6,7 @@ import json
 from contextlib import closing
 from itertools import groupby
 
+from stimloop.safety.stopping import stop
 from stimloop.service import places
 from stimloop.service.caller import Caller, issued_ns, unwrap
 from stimloop.service.errors import Refusal
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     Status = dict[str, Any]
+    Ranges = Mapping[str, tuple[float, float]]
 
 
 class Client:
@@ -48,7 +50,7 @@ class Client:
         seed: int | None = None,
         max_trials: int | None = None,
         warm_start: Iterable[int | str | PathLike[str]] = (),
-        ranges: Mapping[str, tuple[float, float]] | None = None,
+        ranges: Ranges | None = None,
         electrodes: Iterable[int] = (),
     ) -> Status:
         """Each of `warm_start` is the number of an earlier session in this folder, or the path of a table.
@@ -78,9 +80,8 @@ class Client:
         side_effects: Mapping[str, float] | None = None,
         session: int | None = None,
     ) -> None:
-        self.call(
-            "respond", trial=trial, response=response, side_effects=dict(side_effects or {}), session=session
-        )
+        sides = dict(side_effects or {})
+        self.call("respond", trial=trial, response=response, side_effects=sides, session=session)
 
     def covariate(self, values: Mapping[str, float]) -> None:
         self.call("covariate", values=dict(values))
@@ -89,9 +90,8 @@ class Client:
         return dict(self.call("pause"))
 
     def resume(self, new_baseline: bool = False, habituate: bool = False) -> Status:
-        return dict(
-            self.call("resume", new_baseline=new_baseline, habituate=habituate, issued_ns=issued_ns())
-        )
+        flags = {"new_baseline": new_baseline, "habituate": habituate}
+        return dict(self.call("resume", **flags, issued_ns=issued_ns()))
 
     def finish(self) -> Status:
         """End the session, and wait for its recommendation."""
@@ -128,27 +128,19 @@ class Client:
         flags = {"rest_none": rest_none, "saw_nothing": saw_nothing}
         return dict(self.call("questionnaire", grades=dict(grades), note=note, session=session, **flags))
 
-    def restrict(
-        self, ranges: Mapping[str, tuple[float, float]] | None = None, electrodes: Iterable[int] = ()
-    ) -> Status:
+    def restrict(self, ranges: Ranges | None = None, electrodes: Iterable[int] = ()) -> Status:
         return dict(self.call("restrict", ranges=dict(ranges or {}), electrodes=list(electrodes)))
 
     def widen(
-        self,
-        parameters: Iterable[str] = (),
-        electrodes: Iterable[int] = (),
-        ranges: Mapping[str, tuple[float, float]] | None = None,
+        self, parameters: Iterable[str] = (), electrodes: Iterable[int] = (), ranges: Ranges | None = None
     ) -> Status:
-        return dict(
-            self.call("widen", parameters=[*parameters], electrodes=[*electrodes], ranges=dict(ranges or {}))
-        )
+        named = {"parameters": list(parameters), "electrodes": list(electrodes)}
+        return dict(self.call("widen", **named, ranges=dict(ranges or {})))
 
     def stop(self) -> None:
         """Straight to the gate, whatever state the daemon is in."""
-        from stimloop.safety.stopping import stop
-
         if failure := stop([self._gate_path])[self._gate_path]:
-            raise ValueError(failure)
+            raise Refusal(failure)
 
     def events(self) -> Iterator[Status]:
         """Yield the status now, and again each time that it changes."""

@@ -28,6 +28,7 @@ from stimloop.service import settings
 from stimloop.service.dispatch import Methods
 from stimloop.service.errors import Refusal
 
+Ranges = dict[str, tuple[float, float]]
 Reason = Annotated[str, Meta(max_length=1000)]
 Sources = Annotated[
     tuple[Annotated[int, Meta(ge=1, le=10**9)] | WarmStartSource, ...], Meta(max_length=MAX_SOURCES)
@@ -62,7 +63,7 @@ class Commands:
         max_trials: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] | None = None,
         issued_ns: int | None = None,
         warm_start: Sources = (),
-        ranges: dict[str, tuple[float, float]] | None = None,
+        ranges: Ranges | None = None,
         electrodes: tuple[int, ...] = (),
     ) -> Status:
         """`study` is a study file's text. `issued_ns` lets the gate refuse a request older than a stop.
@@ -152,9 +153,8 @@ class Commands:
             if not found.repeated:
                 _require_awaiting(found)
                 self._unfinished()
-                self._loop.take_gate(
-                    journal.session.started.subject, None
-                )  # so that any later stop cancels it
+                subject = journal.session.started.subject
+                self._loop.take_gate(subject, None)  # so that any later stop cancels it
                 journal.record(uid, events.Repeated(trial))
                 self._loop.delivery.pace(journal.session)
             return
@@ -195,10 +195,7 @@ class Commands:
         """Each holds for every trial answered from now on, until it is given again."""
         journal = self._unfinished()
         specs = journal.session.study.covariates
-        if strangers := values.keys() - specs.keys():
-            raise Refusal(
-                f"{min(strangers)} is no covariate of this study; {settings.suggest(min(strangers), specs)}"
-            )
+        settings.require_known(sorted(values), specs, "{} is no covariate of this study")
         journal.record(uid, events.Covariates(checked({name: specs[name] for name in values}, values)))
 
     def amend(
@@ -219,9 +216,7 @@ class Commands:
         if response is None and not side_effects:
             raise Refusal("give the corrected response, a side effect, or both")
         typed = {name: spec for name, spec in study.side_effects.items() if not spec.recorded}
-        if strangers := (side_effects or {}).keys() - typed.keys():
-            name = min(strangers)
-            raise Refusal(f"{name} is no side effect that is answered; {settings.suggest(name, typed)}")
+        settings.require_known(sorted(side_effects or ()), typed, "{} is no side effect that is answered")
         sides = checked({name: typed[name] for name in side_effects or ()}, side_effects)
         if unscored:
             journal.record(uid, events.Reported(trial, sides, reason))
@@ -265,9 +260,7 @@ class Commands:
                 raise Refusal("that is outside the study's limits or the present restriction; see status")
         journal.record(uid, events.Requested(settings))
 
-    def restrict(
-        self, uid: int, ranges: dict[str, tuple[float, float]] | None = None, electrodes: tuple[int, ...] = ()
-    ) -> Status:
+    def restrict(self, uid: int, ranges: Ranges | None = None, electrodes: tuple[int, ...] = ()) -> Status:
         """Narrow parameters to ranges, and exclude electrodes."""
         journal = self._unfinished()
         journal.record(uid, _narrowed(journal.session, ranges, electrodes))
@@ -278,7 +271,7 @@ class Commands:
         uid: int,
         parameters: tuple[str, ...] = (),
         electrodes: tuple[int, ...] = (),
-        ranges: dict[str, tuple[float, float]] | None = None,
+        ranges: Ranges | None = None,
     ) -> Status:
         """Undo `restrict` for parameters and electrodes, and extend the study's own ranges."""
         journal, names = self._unfinished(), [*parameters, *(ranges or ())]
@@ -348,9 +341,7 @@ class Commands:
         return journal
 
 
-def _narrowed(
-    session: Session, ranges: dict[str, tuple[float, float]] | None, electrodes: tuple[int, ...]
-) -> events.Restricted:
+def _narrowed(session: Session, ranges: Ranges | None, electrodes: tuple[int, ...]) -> events.Restricted:
     old = session.restriction
     _require_known(session, list(ranges or ()), electrodes)
     narrowed = (Envelope(ranges=old.ranges) & Envelope(ranges=ranges or {})).ranges
@@ -369,14 +360,12 @@ def _require_awaiting(trial: Trial) -> None:
 def _require_known(session: Session, parameters: list[str], electrodes: tuple[int, ...]) -> None:
     if not parameters and not electrodes:
         raise Refusal("name a parameter or an electrode")
-    for name in parameters:
-        if name not in session.space.axes:
-            raise Refusal(f"{name} is not searched; {settings.suggest(name, session.space.axes)}")
+    settings.require_known(parameters, session.space.axes, "{} is not searched")
     if strangers := set(electrodes) - set(session.trains.driven):
         raise Refusal(f"electrode {min(strangers)} is not in this study")
 
 
-def _require_wider_within_rig(session: Session, ranges: dict[str, tuple[float, float]]) -> None:
+def _require_wider_within_rig(session: Session, ranges: Ranges) -> None:
     for name, (low, high) in ranges.items():
         spec = session.written.parameters[name]
         if spec.values or low > spec.bounds[0] or high < spec.bounds[1]:

@@ -46,7 +46,3 @@ class SkippingClock(Clock):
         if until_ns > self.now_ns():
             self._time_ns[0] = until_ns
         return 0.0
-
-
-def clock_for(simulated_clock: Path | None) -> Clock:
-    return SkippingClock(simulated_clock) if simulated_clock else Clock()

@@ -52,7 +52,7 @@ class Log(Generic[E]):
         mode = "mode=ro&immutable=1" if unlocked else "mode=rw"
         self.path, self._form, self._clock = path, form, clock
         self._decoder = msgspec.json.Decoder(form.events)
-        self._head: tuple[int, bytes] | None = None  # set by a whole, intact read
+        self.head: tuple[int, bytes] | None = None  # the last number and digest, after a whole, intact read
         self._version = form.version  # of the file
         with self._failing("open"):
             uri = f"{path.absolute().as_uri()}?{mode}"
@@ -109,7 +109,7 @@ class Log(Generic[E]):
                 raise Damaged(f"{self.path} is damaged: record {count}: {error}") from None
         if head != [(previous,)]:
             raise Damaged(f"{self.path} is damaged: records after {count} were removed")
-        self._head = count, previous
+        self.head = count, previous
 
     def holds(self, number: int, digest: bytes) -> bool:
         """Whether this log once had that head."""
@@ -126,11 +126,11 @@ class Log(Generic[E]):
 
     def append(self, uid: int, *events: E) -> list[Record[E]]:
         """Return once all the events are on the disk. They are stored together or not at all."""
-        if self._head is None:
+        if self.head is None:
             raise StorageError(
                 f"{self.path}: an earlier write to the {self._form.name} failed; check the disk"
             )
-        number, digest = self._head
+        number, digest = self.head
         wall_s, rows, records = float(self._clock.wall_s()), [], []
         for event in yielding(events):
             number, encoded = number + 1, msgspec.json.encode(event)
@@ -138,20 +138,15 @@ class Log(Generic[E]):
             rows.append((number, wall_s, uid, encoded.decode(), digest))
             # Read back first, so that nothing is stored that could not be opened.
             records.append(Record(number, wall_s, uid, self._decoder.decode(encoded)))
-        self._head = None
+        self.head = None
         with self._failing("write"):
             self._commit(rows, digest)
-        self._head, self._version = (number, digest), self._form.version
+        self.head, self._version = (number, digest), self._form.version
         return records
 
     @property
-    def head(self) -> tuple[int, bytes] | None:
-        """The number and digest of the last record, after a whole, intact read."""
-        return self._head
-
-    @property
     def writable(self) -> bool:
-        return self._head is not None
+        return self.head is not None
 
     def close(self) -> None:
         self._db.close()

@@ -5,7 +5,7 @@ import math
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -70,6 +70,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     known = sorted(known)
     near = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.5)
     return f"did you mean {near[0]}?" if near else f"the choices are {', '.join(known) or 'none'}"
+
+
+def require_known(words: Iterable[str], known: Collection[str], complaint: str) -> None:
+    """`complaint` has {} where the first unknown word goes."""
+    for word in words:
+        if word not in known:
+            raise Refusal(f"{complaint.format(word)}; {suggest(word, known)}")
 
 
 def _finite(text: str) -> float:

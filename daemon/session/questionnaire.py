@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from stimloop.service.errors import Refusal
-from stimloop.service.settings import suggest
+from stimloop.service.settings import require_known
 
 ITEMS = (
     "pain",
@@ -28,9 +28,7 @@ Grades = dict[str, tuple[Grade, Grade]]  # each item's intensity and duration
 
 def completed(given: Mapping[str, tuple[int, int]], rest_none: bool) -> Grades:
     """An item that was not asked is never taken for a 0."""
-    for name in given:
-        if name not in ITEMS:
-            raise Refusal(f"{name} is not on the questionnaire; {suggest(name, ITEMS)}")
+    require_known(given, ITEMS, "{} is not on the questionnaire")
     if (missing := [name for name in ITEMS if name not in given]) and not rest_none:
         raise Refusal(f"grade {', '.join(missing)} too, or say that the rest are none")
     return {name: given.get(name, (0, 0)) for name in ITEMS}

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import pytest
 
-from stimloop.daemon.study.order import balanced_order
+from stimloop.cli.studies import balanced_order
 from stimloop.hil.output import OutputReader
 from stimloop.hil.rig.bench import Bench
 from stimloop.hil.rig.monitor import Monitor

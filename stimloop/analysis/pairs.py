@@ -20,7 +20,7 @@ from stimloop.models.space.axes import Space
 from stimloop.models.statistics import preferences
 from stimloop.models.statistics.groups import LENGTHS, GroupModel, Progress, Test, pooled
 from stimloop.service.errors import Refusal
-from stimloop.service.settings import suggest
+from stimloop.service.settings import require_known
 
 WITHIN = {"phase_deg": (300.0, 60.0), "frequency_hz": (16.0, 22.0)}  # the paper's second study
 
@@ -81,8 +81,7 @@ def _group(runs: list[Run], options: Options) -> Group:
 def _restricted(space: Space, history: History, options: Options) -> Iterator[Restricted]:
     scalars = [name for name, axis in space.axes.items() if not axis.spec.electrodes]
     for name, (low, high) in options.within.items():
-        if name not in scalars:
-            raise Refusal(f"--within {name} is not a parameter; {suggest(name, scalars)}")
+        require_known([name], scalars, "--within {} is not a parameter")
         if low > high and not space.axes[name].spec.period:
             raise Refusal(f"--within {name}: {low:g} is above {high:g}; swap them")
     ranges = WITHIN | options.within

@@ -11,8 +11,7 @@ from stimloop.models.history import History
 from stimloop.models.planner import select
 from stimloop.models.search.base import Search
 from stimloop.models.space.axes import Axis, Params, Space
-from stimloop.service.errors import Refusal
-from stimloop.service.settings import suggest
+from stimloop.service.settings import require_known
 
 SIDE = 30  # the most values along an axis
 MANY, MAX_MODELLED = 800, 2500  # trials: above the first, repeats are averaged
@@ -72,8 +71,6 @@ def surface(
 
 
 def _shown(space: Space, names: Sequence[str]) -> list[Axis]:
-    for name in names:
-        if name not in space.axes:
-            raise Refusal(f"--axes {name} is not a parameter; {suggest(name, space.axes)}")
+    require_known(names, space.axes, "--axes {} is not a parameter")
     usual = sorted(space.axes.values(), key=lambda axis: (len(axis.levels) < 2, not axis.is_amplitude))
     return [space.axes[name] for name in dict.fromkeys(names)] or usual[:2]

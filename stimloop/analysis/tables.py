@@ -42,8 +42,8 @@ def runs_of_table(path: Path, args: Namespace) -> Iterator[Run]:
         raise Refusal(f"--pair is for a preference, not a {response.kind}")
     names = Space(study).names if study else _parameters(table, args)
     others = [*study.side_effects, *study.covariates] if study else []
-    if unknown := set(renamed) - set(known := [*names, *others, *LABELS, *MEASURES, "trial", "response"]):
-        raise Refusal(f"--column {min(unknown)} is not used here; {settings.suggest(min(unknown), known)}")
+    known = [*names, *others, *LABELS, *MEASURES, "trial", "response"]
+    settings.require_known(sorted(renamed), known, "--column {} is not used here")
     stimuli = _read(table, response, names, others, args)
     if not len(stimuli):
         raise Refusal(f"{path} has no trial with a response")

@@ -27,26 +27,27 @@ def stop(args: Namespace) -> None:
 
 
 def enroll(args: Namespace) -> None:
-    _gate(args).call("enroll", subject=args.subject)
+    gate_of(args).call("enroll", subject=args.subject)
     report(args, {"subject": args.subject}, f"Enrolled {args.subject}.")
 
 
 def impedance(args: Namespace) -> None:
     from stimloop.safety.impedance import sweep
 
-    typed = {
-        name: number(value, f"electrode {name}") for name, value in pairs(args.readings, "18=45.2").items()
-    }
+    readings = pairs(args.readings, "18=45.2")
+    typed = {name: number(value, f"electrode {name}") for name, value in readings.items()}
     if typed:
-        _gate(args).call("impedance", subject=args.subject, kohm=typed)
-    kohm = typed or sweep(_gate(args).call, args.subject, issued_ns())
+        gate_of(args).call("impedance", subject=args.subject, kohm=typed)
+    kohm = typed or sweep(gate_of(args).call, args.subject, issued_ns())
     report(args, kohm, *(f"{electrode:>5}: {value:g} kΩ" for electrode, value in kohm.items()))
 
 
 def arm(args: Namespace) -> None:
     asked_ns = issued_ns()
     confirm = confirmation() if args.subject == DUMMY_LOAD else ""
-    status = _gate(args).call("arm", subject=args.subject, map=args.map, issued_ns=asked_ns, confirm=confirm)
+    status = gate_of(args).call(
+        "arm", subject=args.subject, map=args.map, issued_ns=asked_ns, confirm=confirm
+    )
     report(args, status, *gate_lines(status))
 
 
@@ -67,31 +68,31 @@ def adverse(args: Namespace) -> None:
 
 
 def harm(args: Namespace) -> None:
-    in_force = _gate(args).call("harm", subject=args.subject)
+    in_force = gate_of(args).call("harm", subject=args.subject)
     if lines := harm_lines(in_force):
         lines.append(f"To lift one of them: stimloop lift {args.subject} --only N --reason TEXT")
     report(args, in_force, *(lines or ["No harm is in force."]))
 
 
 def lift(args: Namespace) -> None:
-    lifted = _gate(args).call("lift", subject=args.subject, reason=args.reason, only=args.only)
+    lifted = gate_of(args).call("lift", subject=args.subject, reason=args.reason, only=args.only)
     lines = (f"  {harm_text(each)}" for each in lifted)
     report(args, {"subject": args.subject, "lifted": lifted}, f"Lifted for {args.subject}:", *lines)
 
 
 def attest(args: Namespace) -> None:
-    _gate(args).call("attest", subject=args.subject, reason=args.reason, idle_s=args.idle_s)
+    gate_of(args).call("attest", subject=args.subject, reason=args.reason, idle_s=args.idle_s)
     said = f"The break of {args.subject} around the last restart now counts as {args.idle_s} s."
     report(args, {"subject": args.subject, "idle_s": args.idle_s}, said)
 
 
 def recover(args: Namespace) -> None:
-    ceiling = _gate(args).call("recover", subject=args.subject, reason=args.reason, idle_s=args.idle_s)
-    in_force = _gate(args).call("harm", subject=args.subject)
+    ceiling = gate_of(args).call("recover", subject=args.subject, reason=args.reason, idle_s=args.idle_s)
+    in_force = gate_of(args).call("harm", subject=args.subject)
     done = f"Recovered. Dose that the ledger had lost counts as given {args.idle_s} s ago."
     advice = "Measure impedances again, and mark any adverse event that is not listed."
     report(args, {"ceiling_fc": ceiling}, done, *(harm_lines(in_force) or ["No harm is in force."]), advice)
 
 
-def _gate(args: Namespace) -> Caller:
+def gate_of(args: Namespace) -> Caller:
     return Caller(places.gate_socket(args.dir), timeout_s=60)

@@ -6,15 +6,13 @@ from collections.abc import Callable
 
 import msgspec
 
-from stimloop.cli.gate import confirmation
+from stimloop.cli.gate import confirmation, gate_of
 from stimloop.cli.text import ask, report
 from stimloop.firmware_bridge.candidates import candidates
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.stimulus import Sine, Stimulus
 from stimloop.safety import probing
 from stimloop.safety.records import Probed
-from stimloop.service import places
-from stimloop.service.caller import Caller
 from stimloop.service.errors import Refusal
 from stimloop.service.text import number
 
@@ -35,17 +33,15 @@ def commission(args: Namespace) -> None:
 
     def peak_ua(train: Stimulus) -> float | None:
         """The expected value is not shown, so that it cannot be typed in place of a reading."""
-        electrode = train.channels[0].electrode
-        while typed := ask(
-            f"Electrode {electrode}: mV peak-to-peak across the resistor (Enter plays it again): "
-        ):
+        question = f"Electrode {train.channels[0].electrode}: mV peak-to-peak across the resistor"
+        while typed := ask(f"{question} (Enter plays it again): "):
             try:
                 return abs(number(typed, "a reading")) / 2 / float(args.kohm)
             except ValueError as error:
                 print(error, file=sys.stderr)
         return None
 
-    call = Caller(places.gate_socket(args.dir), timeout_s=60).call
+    call = gate_of(args).call
     like = _timing_of(args.study) if args.study else None
     scope = probing.Scope(peak_ua, _polarity)
     result = probing.commission(
@@ -61,10 +57,8 @@ def _polarity(train: Stimulus) -> bool | None:
     electrodes = " and ".join(str(each.electrode) for each in train.channels)
     question, words = f"Electrode {electrodes}, against its return: the first phase goes", ("down", "up")
     if isinstance(train, Sine):
-        question, words = (
-            f"Pads {electrodes}, each against its return: the sines are",
-            ("together", "opposite"),
-        )
+        question = f"Pads {electrodes}, each against its return: the sines are"
+        words = "together", "opposite"
     while typed := ask(f"{question} {' or '.join(sorted(words))}? (Enter plays it again): ").lower():
         if typed in words:
             return typed == words[0]

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from stimloop.service import places
-from stimloop.service.clock import Clock, clock_for
+from stimloop.service.clock import Clock, SkippingClock
 from stimloop.service.supervision import Systemd, Unsupervised
 
 
@@ -67,6 +67,5 @@ def _prepare(args: Namespace) -> tuple[Path, Clock]:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(0))  # unwinds, so that the gate turns the output off
-    return Path(places.folder(args.dir)), clock_for(
-        Path(args.simulated_clock) if args.simulated_clock else None
-    )
+    clock = SkippingClock(Path(args.simulated_clock)) if args.simulated_clock else Clock()
+    return Path(places.folder(args.dir)), clock

@@ -8,7 +8,6 @@ import msgspec
 
 from stimloop.cli.text import report
 from stimloop.daemon.study import units
-from stimloop.daemon.study.order import balanced_order
 from stimloop.daemon.study.schema import Study
 from stimloop.models.space.axes import Space
 from stimloop.safety.rig import Rig, choose_map
@@ -20,6 +19,19 @@ from stimloop.service.caller import Caller
 def order(args: Namespace) -> None:
     montages = balanced_order(args.montages, args.participant)
     report(args, montages, *montages)
+
+
+def balanced_order(conditions: list[str], participant: int) -> list[str]:
+    """A row of Williams's Latin square: each takes each place, and follows each other, equally often.
+
+    Participants count from 1. An odd number of conditions takes twice as many of them, as the mirrored rows.
+    """
+    count = len(conditions)
+    if not count or len(set(conditions)) < count:
+        raise ValueError("name each montage once")
+    mirrored, shift = divmod((participant - 1) % (count * (1 + count % 2)), count)
+    row = [conditions[(shift + ((i + 1) // 2 if i % 2 else -i // 2)) % count] for i in range(count)]
+    return row[::-1] if mirrored else row
 
 
 def check(args: Namespace) -> None:
@@ -42,7 +54,7 @@ def check(args: Namespace) -> None:
     lines.append(f"The rig permits {result.permitted_share:.1%} of its space.")
     lines += [f"  {name} refuses {share:.1%}" for name, share in result.binding.items()]
     lines += [f"{name} can range from {low:g} to {high:g}." for name, (low, high) in result.ranges.items()]
-    notes = (
-        result.notes if device else [*result.notes, "the device's steps are checked when a gate is running"]
-    )
+    notes = list(result.notes)
+    if not device:
+        notes.append("the device's steps are checked when a gate is running")
     report(args, data | {"rig": msgspec.to_builtins(result)}, *lines, *(f"Note: {note}." for note in notes))

@@ -1,15 +1,10 @@
 """What every verb prints, and what it asks for."""
 
-from __future__ import annotations
-
 import json
 import sys
+from argparse import Namespace
 
 from stimloop.service.text import printable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
 
 
 def report(args: Namespace, data: object, *lines: str) -> None:

@@ -7,7 +7,6 @@ from threading import Event, Thread
 from typing import Any
 
 from stimloop.daemon.client import Client
-from stimloop.safety import stopping
 from stimloop.service import places
 from stimloop.service.caller import Caller
 from stimloop.service.errors import Refusal
@@ -36,11 +35,7 @@ class Link:
         Thread(target=self._poll_gate, args=[on_gate], daemon=True).start()
 
     def stop(self, done: Done) -> None:
-        def stop() -> None:
-            if failure := stopping.stop([self.gate.path])[self.gate.path]:
-                raise Refusal(failure)
-
-        self.at_once(stop, done)
+        self.at_once(self.daemon.stop, done)
 
     def at_once(self, command: Callable[[], object], done: Done) -> None:
         (thread := Thread(target=self._carry_out, args=[command, done])).start()
