@@ -52,11 +52,8 @@ class Delivery:
         if bedside and (awaited := bedside.unready(session.baselines_bpm)):
             self.waiting = f"waiting for {awaited}"
             return bedside.wait_s()
-        journal.note(
-            events.Sending(
-                trial.number, f"{self._rng.getrandbits(96):024x}", bedside.resting_bpm if bedside else None
-            )
-        )
+        id = f"{self._rng.getrandbits(96):024x}"
+        journal.note(events.Sending(trial.number, id, bedside.resting_bpm if bedside else None))
         self._train_ends_ns = self._clock.now_ns() + trial.block.train.duration_us * 1000
         if bedside:
             bedside.sending(trial.number, trial.block.train)

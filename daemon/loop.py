@@ -96,9 +96,8 @@ class Loop:
         """Start watching the recording, as the session takes the gate."""
         require_guardable(session.study, limits, device)
         if session.study.records and self._feeds and not self.delivery.bedside:
-            self.delivery.bedside = Bedside(
-                session.study, limits, self._feeds(session.study), self._clock, device
-            )
+            feed = self._feeds(session.study)
+            self.delivery.bedside = Bedside(session.study, limits, feed, self._clock, device)
 
     def fail(self, reason: str) -> None:
         if self.gate.claim and (unconfirmed := self.gate.stop()):
@@ -185,13 +184,9 @@ class Loop:
     def _let_go(self) -> bool:
         """Returns whether the gate was held."""
         if bedside := self.delivery.bedside:
-            trial = self.journal and self.journal.session.pending
-            if (
-                self.journal
-                and trial
-                and trial.stage in ("sending", "measuring")
-                and bedside.holds(trial.number)
-            ):
+            trial = self.journal.session.pending if self.journal else None
+            if trial and trial.stage in ("sending", "measuring") and bedside.holds(trial.number):
+                assert self.journal is not None
                 try:
                     self.delivery.keep(self.journal, trial)  # it shows what led to a trip or a stop
                 except StorageError as error:

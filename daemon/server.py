@@ -46,14 +46,8 @@ def run(settings_path: Path | None, folder: Path, clock: Clock, supervisor: Unsu
     gate, worker = GateLink(call_gate, clock), Worker()
     feeds = partial(open_feed, places.gate_socket(folder))
     try:
-        loop = Loop(
-            Journals(folder, clock),
-            gate,
-            Scheduler(worker, clock, options.think_deadline_s),
-            clock,
-            Random(),
-            feeds,
-        )
+        scheduler = Scheduler(worker, clock, options.think_deadline_s)
+        loop = Loop(Journals(folder, clock), gate, scheduler, clock, Random(), feeds)
         methods = {**Commands(loop).methods(), "subscribe": ("watch", server.subscribe)}
         # The mathematics imports nothing of ours, so it refuses bad input with a plain ValueError.
         dispatcher = Dispatcher(methods, roles(options.access), loop.fail, refusal=ValueError)

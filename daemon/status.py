@@ -68,10 +68,8 @@ def status(loop: Loop) -> Status:
         return Status("idle", loop.trouble)
     session, trial = loop.journal.session, loop.journal.session.pending
     broken, response = not loop.journal.log.writable, session.study.response
-    reason, current = (
-        loop.trouble or loop.delivery.waiting or session.reason,
-        session.best_revision == session.revision,
-    )
+    reason = loop.trouble or loop.delivery.waiting or session.reason
+    current = session.best_revision == session.revision
     if not loop.standing_known:
         reason += "; nothing is recommended until the gate can be asked about adverse events"
     if saw_nothing := bool(session.questionnaire and session.questionnaire.saw_nothing):

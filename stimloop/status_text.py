@@ -154,14 +154,11 @@ def _curve_lines(best: dict[str, Any]) -> list[str]:
         lines.append("That is the least charge on this iso-response curve, with 95% intervals:")
     for point in best["curve"]:
         beyond = "" if point["within_reach"] else ", beyond the safe steps so far"
-        lines.append(
-            f"  {setting(point)}: {point['mean']:.3g} ({point['low']:.3g} to {point['high']:.3g}){beyond}"
-        )
+        interval = f"{point['low']:.3g} to {point['high']:.3g}"
+        lines.append(f"  {setting(point)}: {point['mean']:.3g} ({interval}){beyond}")
     for check in best["validation"]:
-        seen, verdict = (
-            ", ".join(f"{each:.3g}" for each in check["responses"]),
-            "agrees" if check["agrees"] else "DISAGREES",
-        )
+        seen = ", ".join(f"{each:.3g}" for each in check["responses"])
+        verdict = "agrees" if check["agrees"] else "DISAGREES"
         point, outside = check["point"], check["outside_band"]
         lines.append(f"Validation at {setting(point)}: {seen} against {point['mean']:.3g}; {verdict}.")
         lines.append(f"  The true response is outside the model's band with probability {outside:.2f}.")
@@ -169,9 +166,8 @@ def _curve_lines(best: dict[str, Any]) -> list[str]:
 
 
 def _electrode_lines(name: str, electrodes: list[int], values: list[float]) -> list[str]:
-    used = sorted(
-        (pair for pair in zip(electrodes, values, strict=True) if pair[1]), key=lambda pair: -pair[1]
-    )
+    used = [(electrode, value) for electrode, value in zip(electrodes, values, strict=True) if value]
+    used.sort(key=lambda pair: -pair[1])
     cells = [f"{electrode:>6}: {value:<4g}" for electrode, value in used]
     rows = ["".join(cells[i : i + 6]).rstrip() for i in range(0, len(cells), 6)]
     return [f"  {name} by electrode, {sum(values):g} in total; any other is 0", *rows]

@@ -91,9 +91,8 @@ class Journals:
     def log(self, number: int | None = None) -> Log[Event]:
         path = self.path(number or self.latest())
         if not path.exists():
-            raise Refusal(
-                f"there is no session {f'{number} ' if number else ''}in {self._folder}; check --dir"
-            )
+            which = f"session {number}" if number else "session"
+            raise Refusal(f"there is no {which} in {self._folder}; check --dir")
         return self._log(path, JOURNAL, self._clock)
 
     def open(self, number: int) -> Journal:

@@ -62,10 +62,8 @@ def fit(study: Study, limits: Limits, device: Capabilities | None) -> Fit:
         parts[limit.name] = parts.get(limit.name, Envelope()) & Envelope((limit,))
     refused = {name: float(1 - Region(space, part).contains(settings).mean()) for name, part in parts.items()}
 
-    ranges, notes = (
-        {},
-        list(_notes(study, limits, first, [trains.train(space.params(s)) for s in _draw(permitted)[:200]])),
-    )
+    sample = [trains.train(space.params(each)) for each in _draw(permitted)[:200]]
+    ranges, notes = {}, list(_notes(study, limits, first, sample))
     own = Region(space, Envelope())
     for name, axis in space.axes.items():
         ranges[name] = float(permitted.floor[axis.columns].min()), float(permitted.top[axis.columns].max())
@@ -86,8 +84,9 @@ def _after_opening(study: Study, trains: Trains, limits: Limits, device: Capabil
             *check_train(train, limits),
             *check_strength(train, most, "climb"),
             *check_doses([train], limits),
+            *(check_device(train, device) if device else ()),
         ]
-        if broken := broken + list(check_device(train, device) if device else ()):
+        if broken:
             raise NothingAllowed(f"[{origin}] a block would be refused by {broken[0]}")
         most = Strength(*map(max, most, map(add, strength(train), climb_step(limits))))
     return most
@@ -123,7 +122,6 @@ def _notes(study: Study, limits: Limits, first: Strength, sample: list[Stimulus]
         total, each = whole(window.max_total_uc, "µC"), whole(window.max_electrode_uc, "µC")
         most_fc = max(strength(train).phase_fc * train.pulse_count for train in sample)
         fitting = min(total // max(strongest[2], 1), each // max(most_fc, 1))
-        if fitting < min(
-            study.stopping.max_trials, window.window_s / max(rest_s, study.pacing.after_answer_s, 1e-3)
-        ):
+        most_trains = window.window_s / max(rest_s, study.pacing.after_answer_s, 1e-3)
+        if fitting < min(study.stopping.max_trials, most_trains):
             yield f"the dose limit allows {fitting} of the strongest trains in {window.window_s} s"

@@ -87,9 +87,8 @@ class Bench:
         """Start that emulator, and point the rig file at it."""
         self.start("emulate", "--device", device, *options)
         table, rig = (self.folder / DEVICE).read_text(), self.folder / "rig.toml"
-        rig.write_text(
-            re.sub(r"(?ms)^\[device\].*?(?=^\[)", lambda _: table + "\n", rig.read_text(), count=1)
-        )
+        device_table = r"(?ms)^\[device\].*?(?=^\[)"
+        rig.write_text(re.sub(device_table, lambda _: table + "\n", rig.read_text(), count=1))
 
     def live(self) -> bool:
         """Whether the emulator's output is on, or could be triggered."""
@@ -97,7 +96,6 @@ class Bench:
 
     def commission(self, map: str, load_kohm: float) -> None:
         """With the emulator's output in place of a scope."""
-
         scope = scope_on(lambda: self.output.trains()[-1].waveform)
         result = probing.commission(self.gate, map, (), load_kohm, NOBODY_CONNECTED, scope)
         if not result.passed:

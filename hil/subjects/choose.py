@@ -21,9 +21,8 @@ def subject_for(study: Study, seed: int) -> Subject:
         return PhospheneDetector(seed, **_sine_of(study))
     if response.paired and not on_array:
         return PhospheneSubject(seed, **_sine_of(study))
-    if on_array and (
-        response.paired or (response.whole and (response.low, response.high) == (0, TOP_RATING))
-    ):
+    rated = response.whole and (response.low, response.high) == (0, TOP_RATING)
+    if on_array and (response.paired or rated):
         return CortexSubject(study, seed)
     raise Refusal("the simulated subject rates current_ua on electrodes from 0 to 7; else give a --table")
 

@@ -59,9 +59,8 @@ def fit(path: Path, study: Study, column: str, noise: float, where: Mapping[str,
         if name != "response" and spec.recorded and heading(name) not in headings(path, [column]):
             notes.append(f"the table has no column {name}, so no stimulus will have that side effect")
             continue
-        data = observe(
-            TrialTable(path, study, {"response": own}, where), study, own, timed=name == "response"
-        )
+        table = TrialTable(path, study, {"response": own}, where)
+        data = observe(table, study, own, timed=name == "response")
         if name == "response" and not np.ptp(data.means, axis=0).any():
             raise Refusal(f"{path}: {own} is the same at every setting; check the column")
         if len(data.times_s):
@@ -125,10 +124,9 @@ def _fit(study: Study, column: str, data: Observed) -> tuple[Surface, Quality]:
     misses = (weights + shift) / inverse.diagonal()[:, None]
     r2, measure_r2 = _r2(data.means[:, scored], misses[:, scored]), None
     if len(data.times_s):
-        seen = np.array([*map(partial(read_off, study, data.times_s), data.settings, data.means)])
-        foreseen = np.array(
-            [*map(partial(read_off, study, data.times_s), data.settings, data.means - misses)]
-        )
+        read = partial(read_off, study, data.times_s)
+        seen = np.array([*map(read, data.settings, data.means)])
+        foreseen = np.array([*map(read, data.settings, data.means - misses)])
         measure_r2 = _r2(seen, seen - foreseen)
     probes = Sampler(Region(space, Envelope())).cover(PROBES, rng)
     sds = posterior.sd(covariance(space.features(probes), points, hyper))

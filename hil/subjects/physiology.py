@@ -13,23 +13,12 @@ from stimloop.models.arrays import Floats
 RATE_HZ, STEP_NV = 30_000, 195
 BLOCK = 300  # samples in one frame, at most
 NOISE_UV = 4.0
-WAVES_MS = {
-    "a_beta": (1.1, 0.12),
-    "a_gamma": (2.0, 0.18),
-    "b": (4.35, 0.35),
-    "larynx": (8.5, 0.8),
-}  # when, how wide
+# When each wave comes, and how wide it is.
+WAVES_MS = {"a_beta": (1.1, 0.12), "a_gamma": (2.0, 0.18), "b": (4.35, 0.35), "larynx": (8.5, 0.8)}
 
 _BEAT_S = np.arange(round(0.35 * RATE_HZ)) / RATE_HZ
-_BEAT_UV = sum(
-    size_uv * np.exp(-0.5 * ((_BEAT_S - at_s) / width_s) ** 2)
-    for size_uv, at_s, width_s in (
-        (-120, 0.02, 0.006),
-        (1000, 0.04, 0.008),
-        (-250, 0.06, 0.007),
-        (220, 0.24, 0.03),
-    )
-)
+_QRST = (-120, 0.02, 0.006), (1000, 0.04, 0.008), (-250, 0.06, 0.007), (220, 0.24, 0.03)
+_BEAT_UV = sum(size_uv * np.exp(-0.5 * ((_BEAT_S - at_s) / sd_s) ** 2) for size_uv, at_s, sd_s in _QRST)
 
 
 class Physiology:

@@ -47,9 +47,8 @@ class Totals:
         self.failures += other.failures
 
     def never_fired(self) -> list[str]:
-        return [rule for rule in RULES.split() if not self.rules[rule]] + [
-            f for f, n in self.faults.items() if not n
-        ]
+        rules = [rule for rule in RULES.split() if not self.rules[rule]]
+        return rules + [fault for fault, count in self.faults.items() if not count]
 
 
 def episode(seed: int) -> Totals:

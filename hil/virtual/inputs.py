@@ -113,20 +113,14 @@ def varied(train: Train, rng: Random) -> Train:
         del channels[place]
     elif choice in (8, 9):
         width_us = move(train.cathodic_us, 10, 10)
-        return replace(
-            train, cathodic_us=width_us, anodic_us=rng.choice([width_us, width_us, train.anodic_us])
-        )
+        anodic_us = rng.choice([width_us, width_us, train.anodic_us])
+        return replace(train, cathodic_us=width_us, anodic_us=anodic_us)
     elif choice == 10:
-        return replace(
-            train,
-            gap_us=move(train.gap_us, 10, 0),
-            cathodic_first=rng.random() < 0.5,
-            alternating=rng.random() < 0.4,
-        )
+        train = replace(train, gap_us=move(train.gap_us, 10, 0))
+        return replace(train, cathodic_first=rng.random() < 0.5, alternating=rng.random() < 0.4)
     elif choice == 11:
-        return replace(
-            train, frequency_millihz=move(train.frequency_millihz, rng.choice([1, 30_000]), 50_000)
-        )
+        step_millihz = rng.choice([1, 30_000])
+        return replace(train, frequency_millihz=move(train.frequency_millihz, step_millihz, 50_000))
     else:
         return replace(train, pulse_count=move(train.pulse_count, 1, 1))
     return replace(train, channels=tuple(channels))

@@ -120,9 +120,8 @@ class VirtualRig:
     def restart(self) -> None:
         self.kill()
         ledgers = Ledgers(self.folder, self.clock, self.rig.settings.emulated, self.disk.log)
-        self.gate = Gate(
-            lambda: self.rig, FramedDriver(self.world, self.clock, self.rng), ledgers, self.clock
-        )
+        driver = FramedDriver(self.world, self.clock, self.rng)
+        self.gate = Gate(lambda: self.rig, driver, ledgers, self.clock)
         self._dispatcher = Dispatcher(methods(self.gate), ROLES)
 
     def reboot(self, off_ns: int, uptime_ns: int = 0) -> None:

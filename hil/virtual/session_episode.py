@@ -179,14 +179,8 @@ class SessionEpisode(Episode):
         if self.loop is None:
             self.disk.full, rig = False, self.rig
             journals = Journals(rig.folder, rig.clock, self.disk.log)
-            self.loop = Loop(
-                journals,
-                GateLink(rig.call, rig.clock),
-                Scheduler(self.thinker, rig.clock, 0.5),
-                rig.clock,
-                self.rng,
-                self.feeds,
-            )
+            gate, scheduler = GateLink(rig.call, rig.clock), Scheduler(self.thinker, rig.clock, 0.5)
+            self.loop = Loop(journals, gate, scheduler, rig.clock, self.rng, self.feeds)
             self._dispatcher = Dispatcher(Commands(self.loop).methods(), ROLES, refusal=ValueError)
         return self.loop
 

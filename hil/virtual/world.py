@@ -63,11 +63,8 @@ class World:
             if self.live_ns >= end_ns:
                 return
             playing_ns = self.emulator.playing_until_ns
-            moments = [
-                end_ns,
-                self.emulator.dead_man_ns,
-                playing_ns and playing_ns - self.true_ns + self.live_ns,
-            ]
+            train_ends_ns = playing_ns and playing_ns - self.true_ns + self.live_ns
+            moments = [end_ns, self.emulator.dead_man_ns, train_ends_ns]
             step_ns = min(filter(None, moments + [due for due, *_ in self._in_flight[:1]])) - self.live_ns
             self.live_ns, self.true_ns = self.live_ns + step_ns, self.true_ns + step_ns
 

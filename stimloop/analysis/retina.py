@@ -17,7 +17,8 @@ PLACE, FIELD, NORMAL = ["x", "y", "z"], ["jx", "jy", "jz"], ["nx", "ny", "nz"]
 def retina(leading: Path, lagging: Path) -> Retina:
     """The normals are the leading table's. With none, it is the whole vector that counts."""
     normal = bool(set(NORMAL) & set(headings(leading, PLACE + FIELD)))
-    first, second = _read(leading, PLACE + FIELD + NORMAL * normal), _read(lagging, PLACE + FIELD)
+    first = _read(leading, PLACE + FIELD + NORMAL if normal else PLACE + FIELD)
+    second = _read(lagging, PLACE + FIELD)
     near = 1e-4 * np.ptp(first[:, :3], axis=0).max()
     if len(first) != len(second) or not np.allclose(first[:, :3], second[:, :3], rtol=0, atol=near):
         raise Refusal(

@@ -62,9 +62,8 @@ def _response(table: TrialTable, args: Namespace) -> Measure:
         raise Refusal("a rating needs --scale LOW HIGH, the ends of its scale")
     goal = "minimize" if args.minimize else "maximize" if args.target is None else "target"
     low, high = args.scale or (None, None)
-    return measure_of(
-        {"kind": kind, "low": low, "high": high, "goal": goal, "target": args.target}, "response"
-    )
+    keys = {"kind": kind, "low": low, "high": high, "goal": goal, "target": args.target}
+    return measure_of(keys, "response")
 
 
 def _parameters(table: TrialTable, args: Namespace) -> list[str]:
@@ -74,9 +73,8 @@ def _parameters(table: TrialTable, args: Namespace) -> list[str]:
         return headings(Path(args.stimuli), [])[1:]
     suffix = f"_{heading(args.pair[0])}" if args.pair else ""
     found = [name for name in SEARCHABLE if table.has(name + suffix)]
-    found += [
-        each for each in table.sheet.headings if re.fullmatch(r"current_ua_\d+", each) and not args.pair
-    ]
+    if not args.pair:
+        found += [each for each in table.sheet.headings if re.fullmatch(r"current_ua_\d+", each)]
     if not found:
         raise Refusal(f"{table.path}: no column is known as a parameter; give --parameters or --study")
     return found
@@ -184,9 +182,8 @@ def _run(
     measures = {name: table.numbers[name][list(taught.values())] for name in filter(table.has, MEASURES)}
     measures |= measures_of(space, history, measures.get("current_ua"))
     title = f"{table.path} ({', '.join(filter(None, whose))})" if any(whose) else str(table.path)
-    return Run(
-        title, space, history, list(taught), whose[0] or None, whose[1] or None, study, measures, validation
-    )
+    subject, montage = whose[0] or None, whose[1] or None
+    return Run(title, space, history, list(taught), subject, montage, study, measures, validation)
 
 
 def _since_s(table: TrialTable, before: int, row: int) -> float:

@@ -38,9 +38,8 @@ class Check(NamedTuple):
 def doctor(args: Namespace) -> None:
     if not os.path.exists(places.INSTALLED_UNIT):
         raise Refusal(f"the services are not installed; {REINSTALL} RIG_FILE")
-    checks = [
-        each for part in (_versions, _units, _permissions, _rig, _daemon, _disk, _answers) for each in part()
-    ]
+    parts = _versions, _units, _permissions, _rig, _daemon, _disk, _answers
+    checks = [each for part in parts for each in part()]
     data = [{"ok": ok, "check": what, "mend": None if ok else mend} for ok, what, mend in checks]
     lines = []
     for ok, what, mend in checks:
@@ -52,18 +51,15 @@ def doctor(args: Namespace) -> None:
 
 def _versions() -> Iterator[Check]:
     yield Check((VENV / "installed").exists(), "the installer finished, and compiled the kernels", REINSTALL)
-    ours = metadata.version("stimloop")
-    theirs = _run(
-        str(VENV / "bin/python"), "-Ic", "import importlib.metadata as m; print(m.version('stimloop'))"
-    )
+    ours, python = metadata.version("stimloop"), str(VENV / "bin/python")
+    theirs = _run(python, "-Ic", "import importlib.metadata as m; print(m.version('stimloop'))")
     what = f"this command, {ours}, is the services' version"
     yield Check(ours == theirs.stdout.strip(), what, f"use {VENV}/bin/stimloop, or {REINSTALL}")
-    pip = _run(str(VENV / "bin/python"), "-Im", "pip", "--no-cache-dir", "check")
+    pip = _run(python, "-Im", "pip", "--no-cache-dir", "check")
     clashes = [line for line in pip.stdout.splitlines() if line.startswith("stimloop ")]
     mend = f"{' '.join(clashes)} Remove {VENV}/installed, and {REINSTALL}"
-    yield Check(
-        not clashes and (pip.returncode == 0 or bool(pip.stdout)), "its libraries' versions suit it", mend
-    )
+    pip_ran = pip.returncode == 0 or bool(pip.stdout)
+    yield Check(pip_ran and not clashes, "its libraries' versions suit it", mend)
 
 
 def _units() -> Iterator[Check]:

@@ -91,11 +91,8 @@ def amend(args: Namespace) -> None:
 
 def void(args: Namespace) -> None:
     Client(args.dir).void(args.trial, args.reason, args.session)
-    report(
-        args,
-        {"trial": args.trial},
-        f"Trial {args.trial} is void. Its dose still counts, and so does any harm.",
-    )
+    said = f"Trial {args.trial} is void. Its dose still counts, and so does any harm."
+    report(args, {"trial": args.trial}, said)
 
 
 def manual(args: Namespace) -> None:
@@ -119,10 +116,8 @@ def restrict(args: Namespace) -> None:
 
 def widen(args: Namespace) -> None:
     ranges = _ranges([each for each in args.parameters if "=" in each])
-    _show(
-        args,
-        Client(args.dir).widen([each for each in args.parameters if "=" not in each], args.electrode, ranges),
-    )
+    names = [each for each in args.parameters if "=" not in each]
+    _show(args, Client(args.dir).widen(names, args.electrode, ranges))
 
 
 def _answers(items: list[str]) -> tuple[float | str | None, dict[str, float]]:

@@ -22,20 +22,15 @@ def by_subject(bench: Bench, study: Study, subject: Subject, trial: dict[str, An
     elif not study.response.recorded:
         response = subject.respond(params, emitted[-1])
     rated = [name for name, spec in study.side_effects.items() if not spec.recorded]
-    bench.client.respond(
-        trial["number"], response, {name: subject.side_effect(name, params) for name in rated}
-    )
+    side_effects = {name: subject.side_effect(name, params) for name in rated}
+    bench.client.respond(trial["number"], response, side_effects)
 
 
 def by_person(bench: Bench, study: Study, trial: dict[str, Any]) -> None:
     paired = study.response.paired
     while _is_pending(bench, trial):
-        print(
-            f"Trial {trial['number']}: {_question(bench, trial, paired)}: ",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
+        prompt = f"Trial {trial['number']}: {_question(bench, trial, paired)}: "
+        print(prompt, end="", file=sys.stderr, flush=True)
         typed = input().strip().lower()
         try:
             return bench.client.respond(trial["number"], KEYS.get(typed, typed) if paired else float(typed))
