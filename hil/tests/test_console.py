@@ -16,6 +16,7 @@ from stimloop.console.controls import Controls
 from stimloop.console.latch import QUIET_S
 from stimloop.console.screen import draw
 from stimloop.daemon.status import Asked, Last, Pending, Status
+from stimloop.daemon.study.measure_kinds import BUILT_IN
 from stimloop.hil.rig.trial_rig import until
 from stimloop.models.history import Best
 from stimloop.service.errors import Refusal
@@ -169,7 +170,11 @@ def test_it_needs_a_terminal(cli, folder):
     assert "ssh -t" in cli("console", "--dir", folder, check=False).stderr
 
 
-RATING = {"response": Asked("rating", 0, 7)}
+def asked(kind, low, high):
+    return Asked(kind, low, high, tuple(BUILT_IN[kind].words), BUILT_IN[kind].whole)
+
+
+RATING = {"response": asked("rating", 0, 7)}
 
 
 class Desk:
@@ -211,17 +216,17 @@ class Desk:
     [
         (RATING, "7", (7, {})),
         (RATING, "8", None),
-        ({"response": Asked("rating", 0, 100)}, [*"11", "enter"], (11, {})),
-        ({"response": Asked("rating", -3, 3)}, [*"-2", "enter"], (-2, {})),
-        ({"response": Asked("value", None, None)}, [*"1.59", "backspace", *"e-3", "enter"], (0.0015, {})),
-        ({"response": Asked("value", None, None)}, [*"3,5", "enter"], None),
+        ({"response": asked("rating", 0, 100)}, [*"11", "enter"], (11, {})),
+        ({"response": asked("rating", -3, 3)}, [*"-2", "enter"], (-2, {})),
+        ({"response": asked("value", None, None)}, [*"1.59", "backspace", *"e-3", "enter"], (0.0015, {})),
+        ({"response": asked("value", None, None)}, [*"3,5", "enter"], None),
         *(
-            ({"response": Asked(kind, None, None)}, key, (word, {}))
+            ({"response": asked(kind, None, None)}, key, (word, {}))
             for kind, words in [("preference", "first second tie repeat"), ("detection", "yes no")]
             for key, word in zip("12tr" if kind == "preference" else "Yn", words.split(), strict=True)
         ),
-        (RATING | {"pain": Asked("rating", 0, 4)}, ["3", "enter", "3", "enter"], (3, {"pain": 3})),
-        ({"pain": Asked("rating", 0, 4)}, "2", (None, {"pain": 2})),
+        (RATING | {"pain": asked("rating", 0, 4)}, ["3", "enter", "3", "enter"], (3, {"pain": 3})),
+        ({"pain": asked("rating", 0, 4)}, "2", (None, {"pain": 2})),
     ],
 )
 def test_each_kind_of_answer(asks, keys, given):
@@ -245,7 +250,7 @@ def test_a_held_key_answers_one_trial(delay_s):
 
 
 def test_an_early_key_is_dropped_with_the_rest_of_its_number():
-    desk = Desk({"response": Asked("rating", 0, 20)})
+    desk = Desk({"response": asked("rating", 0, 20)})
     desk.show(1, "sending")
     desk.type("1")
     desk.show(1)
@@ -278,7 +283,7 @@ def test_a_correction_keeps_to_the_answer_just_given():
 @pytest.mark.parametrize("stop", [" ", "interrupt", "!"])
 @pytest.mark.parametrize("before", ["", "1", "c", "c1", "v", "g", "gS", "f", "!", "!ow", ["!", "enter"]])
 def test_stop_works_in_every_prompt_and_cancels_it(before, stop):
-    desk = Desk({"response": Asked("value", None, None)})
+    desk = Desk({"response": asked("value", None, None)})
     desk.show(2, state="paused", last=Last(1, 1))
     desk.type(*before)
     assert "SPACE  STOP" in desk.text(40, 6)
