@@ -98,3 +98,19 @@ def test_each_refuses_in_the_same_words(read, write, text, message):
 def test_a_trial_of_another_stimulus_is_left_out(read, write):
     text = TABLE.replace("subject", "pulse_width_us").replace("Zoë", "60") + "90,500,20,99\n"
     assert read(write(text)) == RESPONSES
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+@pytest.mark.parametrize("subject", ["Zoë", "1"])  # a table of nothing but numbers is read another way
+@pytest.mark.parametrize("thousand", ["1.000", "1,000"])
+def test_a_mark_that_may_separate_thousands_is_not_guessed(read, write, delimiter, subject, thousand):
+    text = TABLE.replace("Zoë", subject).replace("4.5", "4").replace(",", delimiter).replace("1000", thousand)
+    with pytest.raises(ValueError, match=f"line 4, column current_ua: {thousand} may have decimals or"):
+        read(write(text))
+
+
+def test_the_other_numbers_say_which_mark_is_decimal_if_they_agree(read, write):
+    text = TABLE.replace(",", ";").replace(";3\n", ";3.000\n")
+    assert read(write(text)) == RESPONSES
+    with pytest.raises(ValueError, match="3,000 may have"):
+        read(write(text.replace("3.000", "3,000").replace(";2\n", ";2,0\n")))

@@ -4,8 +4,9 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -66,15 +67,16 @@ class Sheet:
         if re.fullmatch(rf"[-+.0-9eENa\n{self._delimiter}]+", body):
             with suppress(ValueError):  # the slow way reads the rest, or says what is wrong
                 table = np.loadtxt(io.StringIO(body), delimiter=self._delimiter, ndmin=2)
-                if table.shape == (body.count("\n") + 1, len(self.headings)) and not np.isinf(table).any():
+                whole = (
+                    table.shape == (body.count("\n") + 1, len(self.headings)) and not np.isinf(table).any()
+                )
+                if whole and (self._delimiter == "," or "." not in body or _has_fraction(table[:, columns])):
                     return skipped + 1 + np.arange(len(table)), table[:, columns]
         return self._array_by_cell(names)
 
     def _array_by_cell(self, names: list[str]) -> tuple[Ints, Floats]:
         rows = dict(self.cells(names))
-        # 1,500 and 1.500 are read by the decimal mark that the other numbers use; failing any, by the point.
-        plain = "".join(cell for row in rows.values() for cell in row if not MAYBE_THOUSANDS.fullmatch(cell))
-        mark, numbers = "," if "," in plain else ".", []
+        mark, numbers = self._decimal_mark(chain(*rows.values())), []
         for line, cells in rows.items():
             for name, cell in zip(names, cells, strict=True):
                 try:
@@ -82,6 +84,14 @@ class Sheet:
                 except ValueError as error:
                     raise Refusal(f"{self.path}, line {line}, column {name}: {error}") from None
         return np.array(list(rows), np.int64), np.reshape(numbers, (len(rows), len(names)))
+
+    def _decimal_mark(self, cells: Iterable[str]) -> str | None:
+        """1,500 and 1.500 are read by the mark that the other numbers use. None if they do not tell."""
+        plain = "".join(cell for cell in cells if not MAYBE_THOUSANDS.fullmatch(cell))
+        marks = {",", "."} & set(plain)
+        if not marks and self._delimiter == ",":  # where the mark is a comma, it does not separate cells
+            return "."
+        return marks.pop() if len(marks) == 1 else None
 
     def _rows(self, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -114,11 +124,17 @@ def heading(name: str) -> str:
     return re.sub(r"[\s_()\[\]-]+", "_", name.lower().replace("µ", "u").replace("μ", "u")).strip("_")
 
 
-def _number(cell: str, mark: str) -> float:
+def _has_fraction(numbers: Floats) -> bool:
+    """One such as 0.25 shows that points mark decimals, and not thousands."""
+    return bool(((numbers != 0) & (abs(numbers) < 1)).any())
+
+
+def _number(cell: str, mark: str | None) -> float:
     if cell.lower() in MISSING:
         return math.nan
-    if mark not in cell and MAYBE_THOUSANDS.fullmatch(cell):
-        raise ValueError(f"{cell} may have decimals or thousands; save numbers with no thousands separator")
+    if MAYBE_THOUSANDS.fullmatch(cell) and cell[-4] != mark:
+        advice = "save numbers with no thousands separator, and not with exactly three decimals"
+        raise ValueError(f"{cell} may have decimals or thousands; {advice}")
     try:
         value = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
