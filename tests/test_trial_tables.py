@@ -6,6 +6,7 @@ from stimloop import Study, read_trials
 from stimloop.analysis.sources import load
 from stimloop.cli.parser import parser
 from stimloop.daemon.tables.trials import TrialTable
+from stimloop.daemon.tables.warm_start import matched, of_table
 from stimloop.hil.subjects.observed import observe
 from stimloop.hil.subjects.table import Table
 
@@ -114,3 +115,28 @@ def test_the_other_numbers_say_which_mark_is_decimal_if_they_agree(read, write):
     assert read(write(text)) == RESPONSES
     with pytest.raises(ValueError, match="3,000 may have"):
         read(write(text.replace("3.000", "3,000").replace(";2\n", ";2,0\n")))
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["current_ua28", "currentua_28", "curent_ua_28", "current_28", "Current 28 (µA)", "current_ua_028"],
+)
+def test_a_misspelt_electrode_is_not_taken_to_be_off(examples, write, typed):
+    path = write(f"current_ua_18,{typed},emg28_uv,response\n0,40,1,7\n0,30,1,6\n10,0,1,1\n")
+    with pytest.raises(ValueError, match="did you mean current_ua_28"):
+        warm_start(path, examples / "cortex/study.toml")
+    with pytest.raises(ValueError, match="did you mean current_ua_28"):
+        runs(path)
+
+
+def test_a_warm_start_says_which_electrodes_it_takes_to_be_off(examples, write):
+    study = Study.load(examples / "cortex/study.toml")
+    source = of_table(write("current_ua_18,e28,current_ua_total,response\n0,40,40,7\n10,0,10,1\n"), study)
+    assert "to be off: 39, such as current_ua_28" in matched(source, study)[1]
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("pulse_widht_us", "pulse_width_us"), ("subjct", "subject")])
+def test_a_misspelt_column_is_not_passed_over(read, write, typed, meant):
+    with pytest.raises(ValueError, match=f"{typed} is not known; did you mean {meant}"):
+        read(write(TABLE.replace("subject", typed)))
+    assert read(write(TABLE.replace("subject", f"{meant}_id"))) == RESPONSES

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from stimloop.service.errors import Refusal
 from stimloop.service.settings import suggest
 
 MAX_ROWS = 100_000  # but for a fit, where a row may be one sample of a trace
+ELECTRODE = re.compile(r"current_ua_(0|[1-9]\d*)")
 WHOSE = ("subject", "montage", "session")
 LABELS = (*WHOSE, "origin", "block", "time_utc")
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -68,6 +70,7 @@ class TrialTable:
             *filter(self.has, optional),
             *([] if response.words else ["response"]),
         ]
+        self._require_spelt(self._own([*names, *self._renamed, *self._where, *labels]))
         self.lines, cells = self.sheet.array(self._own(names))
         self.numbers = dict(zip(names, cells.T, strict=True))
         said = ["response"] if response.words else []
@@ -143,6 +146,24 @@ class TrialTable:
     def _own(self, names: Iterable[str]) -> list[str]:
         return [self._renamed.get(name, name) for name in names]
 
+    def _require_spelt(self, used: Sequence[str]) -> None:
+        """A misspelt column would be passed over: its electrode taken as off, or unlike trials pooled."""
+        known = {*map(heading, used), *self.held, *SEARCHABLE, *LABELS}
+        optional = [name for name in (*SEARCHABLE, *WHOSE) if not self.has(name)]
+        on_array = any(map(ELECTRODE.fullmatch, self.sheet.headings))
+        for each in sorted(set(self.sheet.headings) - known):
+            # One that only adds to a known name, as subject_id does, is a column of the lab's own.
+            near = [
+                name for name in get_close_matches(each, optional, cutoff=0.9) if not each.startswith(name)
+            ]
+            number, letters = re.search(r"\d+", each), re.sub(r"[\d_]", "", each)
+            if on_array and number and get_close_matches(letters, ["currentua"], cutoff=0.75):
+                near = [f"current_ua_{int(number[0])}"]
+            if near and near[0] != each:
+                raise Refusal(
+                    f"{self.path}: the column {each} is not known; did you mean {near[0]}? Rename it"
+                )
+
     def _choice(self, row: int, response: Measure) -> float:
         cell, words = self.labels["response"][row], response.words
         codes = {code: value for code, value in CODES.items() if value in words.values()} | dict(words)
@@ -158,7 +179,7 @@ def held_by(study: Study, columns: Iterable[str]) -> dict[str, float]:
     for name in sorted(each for each in columns if heading(each) not in searched):
         if name in SEARCHABLE and (value := getattr(study.stimulus, name)) is not None:
             held[name] = value
-        elif (numbered := re.fullmatch(r"(.*)_\d+", heading(name))) and numbered[1] in arrays:
+        elif (numbered := re.fullmatch(r"(.*)_(0|[1-9]\d*)", heading(name))) and numbered[1] in arrays:
             held[name] = 0
     return held
 

@@ -89,8 +89,12 @@ def matched(source: WarmStartSource, study: Study) -> tuple[Trials, str]:
         History.elsewhere(space, trials)
     except ValueError as error:
         raise Refusal(f"{str(error).removesuffix('; answer again')}. It found {counted}") from None
-    afresh = "; side effects are learned afresh" if study.side_effects else ""
-    return tuple(trials), f"the warm start uses {counted}{afresh}"
+    notes = [f"the warm start uses {counted}"]
+    if absent := [name for name in space.names if name not in source.columns]:
+        notes.append(f"it takes electrodes with no column to be off: {len(absent)}, such as {absent[0]}")
+    if study.side_effects:
+        notes.append("side effects are learned afresh")
+    return tuple(trials), "; ".join(notes)
 
 
 def require_small(sources: Sequence[WarmStartSource], study: Study) -> None:

@@ -1,6 +1,5 @@
 """Runs from a table of trials, with the study that it follows or one that it suggests."""
 
-import re
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from stimloop.analysis.run import Run, measures_of
 from stimloop.daemon.study.measure_kinds import BUILT_IN, measure_of
 from stimloop.daemon.study.schema import SEARCHABLE, Study
 from stimloop.daemon.tables.reading import Sheet, heading, headings
-from stimloop.daemon.tables.trials import LABELS, TrialTable
+from stimloop.daemon.tables.trials import ELECTRODE, LABELS, TrialTable
 from stimloop.models.arrays import Floats
 from stimloop.models.history import USUAL_TRIAL_S, History, Observation
 from stimloop.models.measures.base import Measure
@@ -74,7 +73,7 @@ def _parameters(table: TrialTable, args: Namespace) -> list[str]:
     suffix = f"_{heading(args.pair[0])}" if args.pair else ""
     found = [name for name in SEARCHABLE if table.has(name + suffix)]
     if not args.pair:
-        found += [each for each in table.sheet.headings if re.fullmatch(r"current_ua_\d+", each)]
+        found += [each for each in table.sheet.headings if ELECTRODE.fullmatch(each)]
     if not found:
         raise Refusal(f"{table.path}: no column is known as a parameter; give --parameters or --study")
     return found
@@ -127,7 +126,7 @@ def _pairs(table: TrialTable) -> np.ndarray:
 def _problem(stimuli: Floats, names: list[str], response: Measure) -> Problem:
     """A study that spans the table. A column that never varies is not a parameter."""
     columns = dict(zip(names, stimuli.reshape(-1, len(names)).T, strict=True))
-    array = [name for name in names if re.fullmatch(r"current_ua_(0|[1-9]\d*)", name)]
+    array = [name for name in names if ELECTRODE.fullmatch(name)]
     parameters: dict[str, dict[str, object]] = {}
     if array:
         currents = np.array([columns.pop(name) for name in array])
