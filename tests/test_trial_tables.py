@@ -71,7 +71,7 @@ def read(request, write):
     [
         TABLE,
         TABLE + "Zoë,,,0\nZoë,500,20,NA\n",
-        TABLE.replace("subject", "origin").replace("Zoë", "manual") + "sham,500,20,0\n",
+        TABLE.replace("subject", "origin").replace("Zoë", "manual") + "Sham,500,20,0\n",
         "A pilot\n\n" + TABLE.replace(",", ";").replace(".", ","),
     ],
 )
@@ -140,3 +140,14 @@ def test_a_misspelt_column_is_not_passed_over(read, write, typed, meant):
     with pytest.raises(ValueError, match=f"{typed} is not known; did you mean {meant}"):
         read(write(TABLE.replace("subject", typed)))
     assert read(write(TABLE.replace("subject", f"{meant}_id"))) == RESPONSES
+
+
+@pytest.mark.parametrize("label", ["subject", "montage", "session"])
+@pytest.mark.parametrize(
+    ("one", "other"), [("Anna", "ANNA"), ("Rat 1", "rat_1"), ("1", "1.0"), ("Zoë", "Zoe\u0308")]
+)
+def test_two_spellings_of_a_name_do_not_make_two_runs(write, label, one, other):
+    text = TABLE.replace("subject", label).replace("Zoë", one, 2).replace("Zoë,1000", f"{other},1000")
+    with pytest.raises(ValueError, match=f"line 4: {label} is {other} here and {one} above"):
+        runs(write(text))
+    assert len(runs(write(text.replace(f"{other},1000", "Ben,1000")))) == 2

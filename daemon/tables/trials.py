@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -82,6 +83,7 @@ class TrialTable:
                 hint = suggest(wanted, sorted(found)[:20])
                 raise Refusal(f"{self.path} has no row whose {name} is {wanted}; check --where: {hint}")
         if "origin" in self.labels:
+            self.labels["origin"] = np.array([*map(_plain, self.labels["origin"])], object)
             self.keep(~np.isin(self.labels["origin"], ["sham", *OPENING]))
         if response.words:
             self.numbers["response"] = np.array(
@@ -126,8 +128,13 @@ class TrialTable:
         """The rows of each subject, montage and session."""
         columns, groups = [self.labels.get(name, [""] * len(self.lines)) for name in WHOSE], defaultdict(list)
         for name, cells in zip(WHOSE, columns, strict=True):
-            if any(cells) and not all(cells):  # merged cells would pass for another subject
-                raise self.refusal(list(cells).index(""), f"{name} is empty; fill it in")
+            filled, spelt = any(cells), dict[str, str]()
+            for row, cell in enumerate(cells):
+                if filled and not cell:  # merged cells would pass for another subject
+                    raise self.refusal(row, f"{name} is empty; fill it in")
+                if (first := spelt.setdefault(heading(_plain(cell)).replace("_", ""), cell)) != cell:
+                    advice = "spell them alike, or less alike if they are two"
+                    raise self.refusal(row, f"{name} is {cell} here and {first} above; {advice}")
         for row, whose in enumerate(zip(*columns, strict=True)):
             groups[whose].append(row)
         return groups
@@ -185,4 +192,4 @@ def held_by(study: Study, columns: Iterable[str]) -> dict[str, float]:
 
 
 def _plain(cell: str) -> str:
-    return cell.strip().casefold().removesuffix(".0")
+    return normalize("NFKC", cell).strip().casefold().removesuffix(".0")
