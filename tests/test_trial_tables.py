@@ -1,5 +1,6 @@
 """A warm start, a simulation, a fit and an analysis read one table alike."""
 
+import openpyxl
 import pytest
 
 from stimloop import Study, read_trials
@@ -151,3 +152,40 @@ def test_two_spellings_of_a_name_do_not_make_two_runs(write, label, one, other):
     with pytest.raises(ValueError, match=f"line 4: {label} is {other} here and {one} above"):
         runs(write(text))
     assert len(runs(write(text.replace(f"{other},1000", "Ben,1000")))) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["Zoë", "Müller", "José", "Åsa Ø"])
+def test_text_as_excel_saves_it_on_windows(write, encoding, name):
+    text = TABLE.replace("current_ua", "Current (µA)").replace("Zoë", name).replace("\n", "\r\n")
+    (run,) = runs(write(text.replace(",", ";").replace(".", ","), encoding=encoding))
+    assert (run.subject, run.history.responses.tolist()) == (name, RESPONSES)
+    assert run.space.names == ["current_ua", "frequency_hz"]
+
+
+def test_utf_8_is_never_taken_for_another_encoding(write):
+    assert runs(write(TABLE.replace("Zoë", "Δ")))[0].subject == "Δ"
+
+
+def test_a_workbook_is_read_from_its_first_sheet(read, tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "table.xlsx"
+    for row in ["A pilot"], [], ["Subject", "Current (µA)", "Frequency (Hz)", "Response", "Note"]:
+        book.active.append(row)
+    for row in (500, 20, 1, "two\nlines"), (500, 80, 2), (1000, 20, 3.0), (1000, 80, 4.5), (500, 20, "#N/A"):
+        book.active.append(["Zoë", *row])
+    book.create_sheet("Notes").append(["Nothing to read"])
+    book.save(path)
+    assert read(path) == RESPONSES
+    book.active["D6"] = "#DIV/0!"
+    book.save(path)
+    with pytest.raises(ValueError, match="line 6, column response: '#DIV/0!' is not a plain number"):
+        read(path)
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(ValueError, match="this workbook cannot be read"):
+        read(path)
+
+
+def test_a_file_that_is_no_table_is_named(read, tmp_path):
+    (path := tmp_path / "old.xls").write_bytes(bytes.fromhex("d0cf11e0a1b11ae1") + bytes(range(256)))
+    with pytest.raises(ValueError, match="save it as CSV"):
+        read(path)

@@ -1,4 +1,4 @@
-"""Named columns of numbers from a CSV file, as spreadsheets save it in any locale."""
+"""Named columns of numbers from a workbook, or from a CSV file as spreadsheets save it in any locale."""
 
 import csv
 import io
@@ -6,17 +6,20 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from bs4 import UnicodeDammit
 
 from stimloop.models.arrays import Floats, Ints
-from stimloop.service.errors import Refusal
-from stimloop.service.settings import read_text, suggest
+from stimloop.service.errors import Refusal, install_hint
+from stimloop.service.settings import suggest
 
 MAX_BYTES = 64 * 2**20
 MAX_TITLE_ROWS = 20
+ENCODINGS = ["utf-8", "windows-1252"]  # tried in turn, if there is no byte-order mark
 MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-"}
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -25,7 +28,7 @@ class Sheet:
     """Its header is the row, under whichever separator, that holds the most of the names."""
 
     def __init__(self, path: Path, names: list[str]) -> None:
-        self.path, self._text = path, read_text(path, MAX_BYTES)
+        self.path, self._text = path, _text_of(path)
         options = [
             (delimiter, number, [heading(cell) for _, row in self._rows(line, delimiter) for cell in row])
             for number, line in enumerate(self._text.split("\n", MAX_TITLE_ROWS)[:MAX_TITLE_ROWS], 1)
@@ -122,6 +125,37 @@ def headings(path: Path, names: list[str]) -> list[str]:
 
 def heading(name: str) -> str:
     return re.sub(r"[\s_()\[\]-]+", "_", name.lower().replace("µ", "u").replace("μ", "u")).strip("_")
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Refusal(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise Refusal(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+    if path.suffix.lower() == ".xlsx":
+        return _first_sheet_as_csv(path, data)
+    text = UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup
+    if text is None or "\0" in text:
+        raise Refusal(f"{path}: this is not a table that can be read; save it as CSV in UTF-8, or as .xlsx")
+    return io.StringIO(text, newline=None).read()
+
+
+def _first_sheet_as_csv(path: Path, data: bytes) -> str:
+    if not find_spec("openpyxl"):
+        raise Refusal(f"{path}: a workbook needs an extra; save it as CSV, or {install_hint('files')}")
+    from openpyxl import load_workbook
+
+    try:
+        rows = load_workbook(io.BytesIO(data), data_only=True).worksheets[0].values
+    except Exception as error:  # a damaged workbook fails in zip, in XML or anywhere after
+        raise Refusal(f"{path}: this workbook cannot be read ({error}); save it again, or as CSV") from None
+    # A line break in a cell would put line numbers out of step with the sheet's rows.
+    cells = ([cell.replace("\n", " ") if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(cells)
+    return text.getvalue()
 
 
 def _has_fraction(numbers: Floats) -> bool:

@@ -10,7 +10,7 @@ def add_repeated(add: Callable[..., object], option: str, metavar: str, help: st
 
 def add_arguments(parser: ArgumentParser) -> None:
     """`sources.load(args)` and `Options.of(args)` read them. The parser must also have `--dir`."""
-    help = "a session's number, a journal file or a CSV table (default: the latest session)"
+    help = "a session's number, a journal file or a CSV or .xlsx table (default: the latest session)"
     parser.add_argument("sources", nargs="*", metavar="SOURCE", help=help)
     add = parser.add_argument_group("tables").add_argument
     add("--study", metavar="FILE", help="the study that the tables follow")

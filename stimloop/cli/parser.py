@@ -32,7 +32,7 @@ def parser() -> ArgumentParser:
     rehearse = verb(
         "rehearse", "simulations", "run your study on an emulated rig and your data", "study", "rig"
     )
-    rehearse.add_argument("table", help="a CSV file, to which the simulated subject is fitted")
+    rehearse.add_argument("table", help="a CSV or .xlsx file, to which the simulated subject is fitted")
     rehearse.add_argument("--map", "--montage", help=MAP_HELP)
     _table_options(rehearse)
     for sub in (demo, rehearse):
@@ -55,7 +55,7 @@ def parser() -> ArgumentParser:
     sub.add_argument("--map", "--montage", help=MAP_HELP)
 
     sub = verb("simulate", "simulations", "run a study many times on a simulated subject or a table", "study")
-    sub.add_argument("--table", help="a CSV file of recordings (default: a simulated subject)")
+    sub.add_argument("--table", help="a CSV or .xlsx file of recordings (default: a simulated subject)")
     sub.add_argument("--fit", action="store_true", help="fit a GP, so the table need not hold every setting")
     _table_options(sub)
     strategies = ["default", "bophos", "oboes", "brochu", "bisection", "grid", "random"]
@@ -206,7 +206,7 @@ def parser() -> ArgumentParser:
 def _table_options(sub: ArgumentParser) -> None:
     sub.add_argument("--response", default="response", help="the table's column of responses")
     sub.add_argument("--noise", type=finite, metavar="RATIO", help="added to a fit's response (default: 0.2)")
-    add_repeated(sub.add_argument, "--where", "COLUMN=TEXT", "fit only these rows")
+    add_repeated(sub.add_argument, "--where", "COLUMN=TEXT", "use only these rows")
 
 
 def _electrodes_option(sub: ArgumentParser, option: str, help: str) -> None:
