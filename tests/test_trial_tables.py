@@ -180,6 +180,10 @@ def test_a_workbook_is_read_from_its_first_sheet(read, tmp_path):
     book.save(path)
     with pytest.raises(ValueError, match="line 6, column response: '#DIV/0!' is not a plain number"):
         read(path)
+    book.move_sheet("Notes", -1)
+    book.save(path)
+    with pytest.raises(ValueError, match="only the first sheet is read"):
+        read(path)
     path.write_bytes(path.read_bytes()[:-50])
     with pytest.raises(ValueError, match="this workbook cannot be read"):
         read(path)

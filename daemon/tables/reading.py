@@ -19,6 +19,7 @@ from stimloop.service.settings import suggest
 
 MAX_BYTES = 64 * 2**20
 MAX_TITLE_ROWS = 20
+WORKBOOK = ".xlsx"
 ENCODINGS = ["utf-8", "windows-1252"]  # tried in turn, if there is no byte-order mark
 MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-"}
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -109,6 +110,8 @@ class Sheet:
                 hint = "keep one" if count else suggest(name, filter(None, self.headings[:100]))
                 if not count and (milli := re.sub(r"_ua(?=$|_)", "_ma", heading(name))) in self.headings:
                     hint = f"{milli} is in mA, so multiply it by 1000 and rename it"
+                elif not count and self.path.suffix.lower() == WORKBOOK:
+                    hint = f"only the first sheet is read, and there {hint}"
                 fault = f"{count or 'no'} columns are named {name}; {hint}"
                 raise Refusal(f"{self.path}, line {self._header_line}: {fault}")
         return [self.headings.index(heading(name)) for name in names]
@@ -135,7 +138,7 @@ def _text_of(path: Path) -> str:
         raise Refusal(f"{path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise Refusal(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
-    if path.suffix.lower() == ".xlsx":
+    if path.suffix.lower() == WORKBOOK:
         return _first_sheet_as_csv(path, data)
     text = UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup
     if text is None or "\0" in text:
