@@ -123,7 +123,7 @@ def test_the_other_numbers_say_which_mark_is_decimal_if_they_agree(read, write):
     ["current_ua28", "currentua_28", "curent_ua_28", "current_28", "Current 28 (µA)", "current_ua_028"],
 )
 def test_a_misspelt_electrode_is_not_taken_to_be_off(examples, write, typed):
-    path = write(f"current_ua_18,{typed},emg28_uv,response\n0,40,1,7\n0,30,1,6\n10,0,1,1\n")
+    path = write(f"current_ua_18,{typed},current_ua_18_sd,response\n0,40,1,7\n0,30,1,6\n10,0,1,1\n")
     with pytest.raises(ValueError, match="did you mean current_ua_28"):
         warm_start(path, examples / "cortex/study.toml")
     with pytest.raises(ValueError, match="did you mean current_ua_28"):

@@ -65,30 +65,16 @@ class TrialTable:
         labels: Sequence[str] = (),
     ) -> None:
         """Keep the chosen rows that have a stimulus and a response."""
-        names = [
-            *parameters,
-            *required,
-            *filter(self.has, optional),
-            *([] if response.words else ["response"]),
-        ]
-        self._require_spelt(self._own([*names, *self._renamed, *self._where, *labels]))
+        names = [*parameters, *required, *filter(self.has, optional)]
+        texts = [*filter(self.has, LABELS), *self._where, *labels]
+        (texts if response.words else names).append("response")
+        self._require_spelt(self._own([*names, *texts, *self._renamed]))
         self.lines, cells = self.sheet.array(self._own(names))
-        self.numbers = dict(zip(names, cells.T, strict=True))
-        said = ["response"] if response.words else []
-        self.labels = self.texts([*filter(self.has, LABELS), *self._where, *labels, *said])
-        for name, wanted in self._where.items():
-            found = set(self.labels[name])
-            self.keep(np.array([_plain(cell) == _plain(wanted) for cell in self.labels[name]], bool))
-            if not len(self.lines):
-                hint = suggest(wanted, sorted(found)[:20])
-                raise Refusal(f"{self.path} has no row whose {name} is {wanted}; check --where: {hint}")
-        if "origin" in self.labels:
-            self.labels["origin"] = np.array([*map(_plain, self.labels["origin"])], object)
-            self.keep(~np.isin(self.labels["origin"], ["sham", *OPENING]))
+        self.numbers, self.labels = dict(zip(names, cells.T, strict=True)), self.texts(texts)
+        self._keep_chosen()
         if response.words:
-            self.numbers["response"] = np.array(
-                [self._choice(row, response) for row in range(len(self.lines))]
-            )
+            choices = [self._choice(row, response) for row in range(len(self.lines))]
+            self.numbers["response"] = np.array(choices)
         self.keep(~np.isnan(self.numbers["response"]))
         if parameters:
             self.keep(~np.all(np.isnan(self.columns(parameters)), axis=1))  # a sham, or an unknown setting
@@ -153,23 +139,28 @@ class TrialTable:
     def _own(self, names: Iterable[str]) -> list[str]:
         return [self._renamed.get(name, name) for name in names]
 
+    def _keep_chosen(self) -> None:
+        for name, wanted in self._where.items():
+            found = set(self.labels[name])
+            self.keep(np.array([_plain(cell) == _plain(wanted) for cell in self.labels[name]], bool))
+            if not len(self.lines):
+                hint = suggest(wanted, sorted(found)[:20])
+                raise Refusal(f"{self.path} has no row whose {name} is {wanted}; check --where: {hint}")
+        if "origin" in self.labels:
+            self.labels["origin"] = np.array([*map(_plain, self.labels["origin"])], object)
+            self.keep(~np.isin(self.labels["origin"], ["sham", *OPENING]))
+
     def _require_spelt(self, used: Sequence[str]) -> None:
         """A misspelt column would be passed over: its electrode taken as off, or unlike trials pooled."""
-        known = {*map(heading, used), *self.held, *SEARCHABLE, *LABELS}
-        optional = [name for name in (*SEARCHABLE, *WHOSE) if not self.has(name)]
         on_array = any(map(ELECTRODE.fullmatch, self.sheet.headings))
-        for each in sorted(set(self.sheet.headings) - known):
-            # One that only adds to a known name, as subject_id does, is a column of the lab's own.
-            near = [
-                name for name in get_close_matches(each, optional, cutoff=0.9) if not each.startswith(name)
-            ]
+        for each in sorted(set(self.sheet.headings) - set(map(heading, used))):
+            near = get_close_matches(each, [*SEARCHABLE, *WHOSE], cutoff=0.9)
+            near = [name for name in near if not each.startswith(name)]  # as subject_id, a lab's own column
             number, letters = re.search(r"\d+", each), re.sub(r"[\d_]", "", each)
             if on_array and number and get_close_matches(letters, ["currentua"], cutoff=0.75):
                 near = [f"current_ua_{int(number[0])}"]
-            if near and near[0] != each:
-                raise Refusal(
-                    f"{self.path}: the column {each} is not known; did you mean {near[0]}? Rename it"
-                )
+            if near and not self.has(near[0]):
+                raise Refusal(f"{self.path}: {each} is not known; did you mean {near[0]}? Rename that column")
 
     def _choice(self, row: int, response: Measure) -> float:
         cell, words = self.labels["response"][row], response.words
