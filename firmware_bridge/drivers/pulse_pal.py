@@ -34,7 +34,7 @@ IF_HUNG = (
 def program(trains: int, sample_ticks: int) -> bytes:
     """Every setting: all at 0 V, no trigger linked, and the first outputs each on its own custom train."""
     times = struct.pack("<8I", sample_ticks, 0, 0, sample_ticks, 0, 0, sample_ticks, 0) * 4
-    modes = b"".join(bytes([0, output * (output <= trains), 0, 0]) for output in (1, 2, 3, 4))
+    modes = b"".join(bytes([0, output if output <= trains else 0, 0, 0]) for output in (1, 2, 3, 4))
     return bytes([MENU, 73]) + times + struct.pack("<H", ZERO_V) * 12 + modes + bytes(10)
 
 

@@ -44,7 +44,8 @@ class UsbTransport:
     def write(self, data: bytes) -> None:
         with self._open():
             # One more zero is an empty frame. It makes the last packet short, which ends the transfer.
-            data += b"\0" * (len(data) % self._out.wMaxPacketSize == 0)
+            if len(data) % self._out.wMaxPacketSize == 0:
+                data += b"\0"
             if self._out.write(data, WRITE_MS) != len(data):
                 raise TimeoutError("it took only part of a frame")
 

@@ -133,7 +133,7 @@ def run(stage: Stage) -> None:
     with closing(Board(image, stage)) as board:
         epoch = board.greet()
         # It cannot be made to play unwatched, so an earlier program that is still running is acted out.
-        beat = protocol.encode(1, protocol.Heartbeat(epoch)) * stage.unsafe
+        beat = protocol.encode(1, protocol.Heartbeat(epoch)) if stage.unsafe else b""
         if stage.unsafe:
             weak = Train((Channel(1, 1000, 1000),), 100, 0, 100, 10_000, 600)
             board.uart.sendall(beat + protocol.encode(2, protocol.Play(epoch, weak)))
@@ -157,7 +157,9 @@ def _relay(stage: Stage, board: Board, cable: Cable, beat: bytes) -> None:
         if (replies := board.read()) and cable.ends:
             with suppress(BlockingIOError):  # a UART does not wait for a host that is not reading
                 os.write(cable.ends[0], replies)
-        if (beat := beat * board.playing) and not readable:
+        if not board.playing:
+            beat = b""
+        if beat and not readable:
             board.uart.sendall(beat)
         for caught in os.read(stage.signals, 64) if stage.signals in readable else b"":
             if caught == signal.SIGUSR1:

@@ -128,7 +128,7 @@ class Box:
         return reply
 
     def _obey(self, op: int, body: bytes) -> bytes:
-        if op in (74, 79, 82) and body[op == 74] not in OUTPUTS:
+        if op in (74, 79, 82) and body[1 if op == 74 else 0] not in OUTPUTS:
             self.corrupt = True
             return b""
         match op:
@@ -156,7 +156,7 @@ class Box:
             case 82:
                 self.endless.discard(body[0])
                 self._kill(body[0])
-        return b"\x01" * (op in (73, 74, 75, 76, 79, 82))
+        return b"\x01" if op in (73, 74, 75, 76, 79, 82) else b""
 
     def _start(self, outputs: set[int]) -> None:
         self._remembered |= outputs & set(self.runs)
@@ -194,7 +194,7 @@ class Box:
             if not own[LOOP]:
                 return Run(self.now_ns, lead + levels, endless=False)
         else:
-            second = [(own[GAP], rest), (own[WIDTH_2], own[LEVEL_2])] * bool(own[BIPHASIC])
+            second = [(own[GAP], rest), (own[WIDTH_2], own[LEVEL_2])] if own[BIPHASIC] else []
             levels = [(own[WIDTH_1], own[LEVEL_1]), *second, (own[INTERVAL], rest)]
         left = own[LENGTH]
         for ticks, code in cycle(each for each in levels if each[0]):

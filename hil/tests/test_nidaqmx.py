@@ -199,7 +199,9 @@ def test_whatever_the_stand_in_accepts_the_real_package_accepts(real, ours, modu
     theirs = getattr(import_module(module), ours.__name__)
     names = [name for name in vars(ours) if not name.startswith("_")]
     assert names
-    for name in names + ["__init__"] * (not module.startswith("nidaqmx.task")):  # a task makes its own parts
+    if not module.startswith("nidaqmx.task"):  # a task makes its own parts
+        names.append("__init__")
+    for name in names:
         if isinstance(getattr(ours, name), property):
             assert isinstance(getattr(theirs, name), property), name
             continue

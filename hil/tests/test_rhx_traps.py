@@ -67,7 +67,8 @@ class Lab:
         self.thread.start()
 
     def _hear(self, text):
-        self.writes += [text] * bool(text)
+        if text:
+            self.writes.append(text)
         self.obey(self.tamper(text))
 
     def _serve(self):

@@ -56,7 +56,8 @@ def run(stage: Stage) -> None:
         return program
 
     server, plugged = Server(switch_on(), clock), True
-    server.program.hear(LEFT_ARMED * stage.unsafe)
+    if stage.unsafe:
+        server.program.hear(LEFT_ARMED)
     stage.set_live(server.program.board.live)
     table: dict[str, object] = {
         "driver": "rhx",

@@ -64,10 +64,13 @@ class Registers(NamedTuple):
         """Each one's start within the pulse, width, sign and which amplitude it takes."""
         count, shape, polarity = self.form
         found, at, sign = [], 0, -1 if polarity == "NegativeFirst" else 1
-        for which in (0, 1, 0)[: 2 + (shape == "Triphasic")]:
+        for which in (0, 1, 0) if shape == "Triphasic" else (0, 1):
             width = self.widths[which] if count == 1 else min(self.widths[which], period - at)
-            found += [(at, width, -sign if which else sign, which)] * (width > 0)
-            at += self.widths[which] + self.gap * (shape == "BiphasicWithInterphaseDelay")
+            if width > 0:
+                found.append((at, width, -sign if which else sign, which))
+            at += self.widths[which]
+            if shape == "BiphasicWithInterphaseDelay":
+                at += self.gap
         return found
 
 
@@ -160,8 +163,11 @@ class Board:
             pulse, within = burst.place(electrode, np.arange(first, first + count))
             for at, width, sign, which in (phases := own.phases(burst.period)):
                 steps = self.registers[electrode].steps[which]
-                limited = steps * self.step_ua * self.load_ohm[electrode] / 1e6 > COMPLIANCE_V
-                word = shown[which] | NEGATIVE * (sign < 0) | AT_LIMIT * limited
+                word = shown[which]
+                if sign < 0:
+                    word |= NEGATIVE
+                if steps * self.step_ua * self.load_ohm[electrode] / 1e6 > COMPLIANCE_V:
+                    word |= AT_LIMIT
                 words[(within >= at) & (within < at + width)] = word
             if phases and own.settle is not None:
                 words[(within >= 0) & (within < sum(phases[-1][:2]) + own.settle)] |= SETTLING

@@ -114,13 +114,15 @@ class Program:
 
     def _get(self, name: str) -> str:
         if name in ("currenttimestamp", "currenttimeseconds"):
-            stamp = max(0, (self.board.tick - self._first_tick) // FRAMES * FRAMES - 1) * self.running
+            stamp = max(0, (self.board.tick - self._first_tick) // FRAMES * FRAMES - 1) if self.running else 0
             shown = str(stamp) if name == "currenttimestamp" else f"{stamp / RATE_HZ:g}"
             return f"Return: {-1 if self.values['runmode'] == 'Stop' else shown}"
         if (port := name.removesuffix(".numberamplifierchannels")) in self._ports:
             return f"Return: NumberAmplifierChannels {self._ports[port]}"
         values, key, item = self._find(name)
-        return f"Return: {item.name} {values[key]:{'g' * isinstance(values[key], float)}}"
+        if isinstance(values[key], float):
+            return f"Return: {item.name} {values[key]:g}"
+        return f"Return: {item.name} {values[key]}"
 
     def _set(self, name: str, text: str) -> None:
         values, key, item = self._find(name)

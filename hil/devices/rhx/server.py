@@ -25,7 +25,9 @@ class Door:
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # to listen again after a client
 
     def sockets(self) -> list[socket.socket]:
-        return [self.client] if self.client else [self._listener] * self._listening
+        if self.client:
+            return [self.client]
+        return [self._listener] if self._listening else []
 
     def listen(self) -> None:
         if not self.client:

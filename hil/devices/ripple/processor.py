@@ -145,7 +145,7 @@ class Processor:
         for length, steps, polarity, enable in segments:
             if steps > (75 if step_ua == STEPS_UA[-1] else 100):  # xipppy lets up to 127 through
                 raise ValueError("a segment is out of range")
-            currents.append((length, 1000 * step_ua * steps * polarity * enable))
+            currents.append((length, 1000 * step_ua * steps * polarity if enable else 0))
         return currents
 
     def _queue(self, run: Run, action: int) -> None:

@@ -14,7 +14,7 @@ LEFT_UNSAFE = b"S0,1,3,100000,600000000;500,0,200\nR0,0\nA1,2000\nM1,1\nU0\n"
 
 def run(stage: Stage) -> None:
     clock, firmware, cable = stage.clock, Firmware(stage.emit), Cable(stage.folder / PORT)
-    said = firmware.feed(LEFT_UNSAFE * stage.unsafe, clock.now_ns())
+    said = firmware.feed(LEFT_UNSAFE if stage.unsafe else b"", clock.now_ns())
     stage.set_live(firmware.live)
     stage.announce({"driver": "stimjim", "port": PORT})
     try:

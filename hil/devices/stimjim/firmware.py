@@ -83,7 +83,7 @@ class Firmware:
     @property
     def due_ns(self) -> int | None:
         """When `feed` next has something to do."""
-        waiting = [self._deaf_until_ns()] * ("\n" in self._typed and not self.crashed)
+        waiting = [self._deaf_until_ns()] if "\n" in self._typed and not self.crashed else []
         return min([*waiting, *(run.end_ns for run in self._runs.values())], default=None)
 
     def feed(self, data: bytes, now_ns: int) -> bytes:
@@ -146,7 +146,7 @@ class Firmware:
             self._said += f"Set channel {output} to mode {value}\n"
         elif -(2**15) <= code < 2**15:
             self._codes[output] = code
-            unit = f" mV (dac value {code})." * (letter == "V")
+            unit = f" mV (dac value {code})." if letter == "V" else ""
             self._said += f"Set channel {output} to amplitude {value}{unit}\n"
         else:
             self._said += f"{code} is out of range.\n"
