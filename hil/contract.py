@@ -210,7 +210,7 @@ class DriverContract:
         rig.gate("stop")
         until(lambda: not rig.live(), LATE_S)
         begun = rig.trains()
-        time.sleep(0.5)
+        time.sleep(0.5)  # the silence is what is tested, so there is no condition to wait on
         assert (rig.trains(), rig.live()) == (begun, False)
         if begun and played_ns(rig.edges()) < long.duration_us * 1000:
             assert rig.outcome("a") in (Outcome.CUT_SHORT, Outcome.UNKNOWN)

@@ -59,7 +59,7 @@ with TrialRig(folder, folder / "rig.in", args.device) as rig:
         for samples in body.record(now_ns):
             rows = block_of(samples).samples_uv.T.copy() / 1e6
             outlet.push_chunk(rows, timestamp=began_s + (samples.first + len(rows)) / RATE_HZ)
-        time.sleep(0.005)
+        time.sleep(0.005)  # the amplifier's pace: a chunk of about this length
     assert len(felt) == args.trials + args.arrest, status["reason"]
     assert not args.arrest or ("guard" in status["reason"] and not rig.gate("status")["armed"]), status
     assert rig.breaches() == [], rig.breaches()
