@@ -12,9 +12,12 @@ from msgspec.structs import replace
 
 from stimloop.firmware_bridge.device import DeviceFault
 from stimloop.firmware_bridge.drivers.rhx import Settings
+from stimloop.firmware_bridge.drivers.rhx.driver import ASK_S
+from stimloop.firmware_bridge.drivers.rhx.link import WIND_DOWN_S
 from stimloop.firmware_bridge.stimulus import Channel, Outcome, Train
 from stimloop.hil.contract import DriverContract
-from stimloop.hil.devices.rhx.program import STATUS, Program
+from stimloop.hil.devices.rhx.board import HELD_US
+from stimloop.hil.devices.rhx.program import BLOCK_NS, STATUS, WIND_DOWN_NS, Program
 from stimloop.hil.output import On
 from stimloop.hil.rig.monitor import Monitor
 from stimloop.service.clock import Clock
@@ -22,6 +25,7 @@ from stimloop.service.clock import Clock
 TRAIN = Train((Channel(1, 20_000, 20_000), Channel(2, 9000, 9000, 100)), 167, 67, 167, 250_000, 40)
 PERIOD_NS, TICK_NS = 4_000_000, 33_333
 PULSE_TICKS = 15  # from the first electrode's first phase to the end of the second's last
+WIDE = replace(TRAIN, channels=tuple(Channel(k, 1000, 1000) for k in range(1, 41)))  # on three chips
 F8, STOP = "execute manualstimtriggerpulse f8", "set runmode stop"
 
 
@@ -74,7 +78,7 @@ class Data(Wire):
 class Rig(Clock):
     def __init__(self, monkeypatch, idle):
         self.time_ns, self.edges = 0, []
-        self.program = Program((16,), 1, self.edges.append)
+        self.program = Program((32, 32), 1, self.edges.append)
         self.board = self.program.board
         self.commands, self.data = Commands(self, idle), Data(self, idle)
         ports = {5000: self.commands, 5001: self.data}
@@ -90,7 +94,7 @@ class Rig(Clock):
     def start_gate(self, **keys):
         self.commands.close()
         self.program.values[STATUS] = "Disconnected"
-        self.driver = Settings(serial="A1", step_ua=1, headstages=(16,), **keys).open(Path(), self)
+        self.driver = Settings(serial="A1", step_ua=1, headstages=(32, 32), **keys).open(Path(), self)
         self.driver.connect()
 
     def poll_until(self, look=lambda: False):
@@ -103,8 +107,8 @@ class Rig(Clock):
         """Move to the middle of that tick of the latest train's second pulse."""
         self.go_to(self.edges[-1].at_ns + PERIOD_NS + tick * TICK_NS + TICK_NS // 2)
 
-    def play_to(self, tick):
-        self.driver.play(TRAIN)
+    def play_to(self, tick, train=TRAIN):
+        self.driver.play(train)
         self.poll_until(lambda: self.edges)
         self.land(tick)
 
@@ -124,6 +128,14 @@ class Rig(Clock):
         for edge in self.edges:
             monitor.observe(edge)
         return monitor.breaches
+
+    def held_ms(self):
+        """From the first direct current that came out to the end of the last."""
+        edges = zip(self.edges[::2], self.edges[1::2], strict=True)
+        held = [(on, off) for on, off in edges if on.duration_us == HELD_US]
+        assert any("max_phase_charge_nc" in breach for breach in self.breaches())
+        assert not self.board.live
+        return (held[-1][1].at_ns - held[0][0].at_ns) / 1e6
 
     def assert_whole_trains(self, count):
         assert self.breaches() == []
@@ -217,13 +229,102 @@ def test_a_bare_stop_in_mid_phase_fails_the_monitor_until_the_driver_zeroes_the_
     assert not rig.board.live
 
 
+def switching_off_ms(chips):
+    """One upload of the settle settings and one on each chip, and the looks at the port that lead to them."""
+    return ((1 + 2 * chips) * BLOCK_NS + 6 * PERIOD_NS) / 1e6
+
+
+@pytest.mark.parametrize("stopping", [False, True])
+@pytest.mark.parametrize("tick", [0, 4, 7, 11])
+def test_a_stop_in_the_window_is_followed_at_once_by_one_upload_on_each_chip(rig, tick, stopping):
+    rig.play_to(tick, WIDE)
+    rig.program.hear(STOP)
+    stop(rig) if stopping else rig.fault("direct current may have flowed")
+    assert rig.held_ms() < WIND_DOWN_NS / 1e6 + switching_off_ms(3)
+
+
+@pytest.mark.parametrize("stopping", [False, True])
+def test_an_overrun_is_switched_off_while_its_dialog_holds_back_the_end_of_the_run(rig, stopping):
+    rig.start_gate(max_unstoppable_ms=5000)
+    rig.play_to(1, replace(WIDE, pulse_count=256))
+    rig.program.overrun()
+    stop(rig) if stopping else rig.fault("direct current may have flowed")
+    assert rig.held_ms() < 1000 * (ASK_S + WIND_DOWN_S) + 20 + switching_off_ms(3)
+    with pytest.raises(DeviceFault, match="showing an error"):
+        rig.driver.connect()
+    rig.program.dialog = False
+    rig.driver.connect()
+    rig.driver.play(TRAIN)
+    assert rig.poll_until() == Outcome.DELIVERED
+
+
+def test_no_train_is_triggered_on_a_backlog_that_could_overrun_within_it(rig):
+    rig.start_gate(max_unstoppable_ms=5000, lead_s=4, timeout_s=5)
+    rig.program.pace = 0.5  # so the lead ends 4 s behind, and the overrun would come 3 s into the train
+    rig.driver.play(replace(TRAIN, frequency_millihz=10_000))
+    rig.fault("stopped running")
+    rig.assert_whole_trains(0)
+
+
+def press_as_the_run_stops(rig, tick):
+    """F8 starts whatever it can, and the driver's next stop lands on that tick of its second pulse."""
+    write = rig.commands.write
+
+    def late(text):
+        if STOP in text and rig.program.running:
+            rig.commands.write, count = write, len(rig.edges)
+            rig.program.hear(F8)
+            if len(rig.edges) > count:
+                rig.land(tick)
+        write(text)
+
+    rig.commands.write = late
+
+
+@pytest.mark.parametrize("stopping", [False, True])
+@pytest.mark.parametrize("tick", range(PULSE_TICKS))
+def test_f8_starts_nothing_at_the_stop_that_follows_a_train(rig, tick, stopping):
+    rig.play_to(0)
+    press_as_the_run_stops(rig, tick)
+    stop(rig) if stopping else rig.poll_until()
+    rig.assert_whole_trains(1)
+
+
+def test_f8_at_a_stop_before_the_trigger_is_switched_off_unseen(rig):
+    rig.start_gate(lead_s=10)
+    rig.driver.play(WIDE)
+    rig.poll_until(lambda: rig.program.running and rig.board.registers[40].steps[0] and rig.driver._ticks)
+    press_as_the_run_stops(rig, 1)
+    stop(rig)
+    assert rig.held_ms() < WIND_DOWN_NS / 1e6 + switching_off_ms(3)
+
+
+def test_an_endless_train_of_someone_elses_is_stopped_and_switched_off_with_a_warning(rig, caplog):
+    settings = {
+        "firstphaseamplitudemicroamps": 20,
+        "firstphasedurationmicroseconds": 5000,  # longer than the period, so any stop lands in it
+        "pulseortrain": "pulsetrain",
+        "numberofstimpulses": 256,
+        "pulsetrainperiodmicroseconds": 4000,
+        "triggeredgeorlevel": "level",
+        "triggerhighorlow": "low",
+        "stimenabled": "true",
+    }
+    rig.program.hear("".join(f"set b-031.{key} {value};" for key, value in settings.items()))
+    # Disabled in RHX's memory and not in the hardware, so nothing says which channel it is.
+    rig.program.hear("execute uploadstimparameters b-031;set b-031.stimenabled false;set runmode run")
+    rig.start_gate()
+    assert rig.held_ms() < 1000 * WIND_DOWN_S + switching_off_ms(4)
+    assert "check the electrodes" in caplog.text
+
+
 @pytest.mark.parametrize("stream_lost", [False, True])
 def test_a_train_from_the_f8_key_is_let_end(rig, stream_lost):
     rig.start_gate(tail_s=5)
     rig.play_to(0)
     tail_ns = rig.time_ns + 2 * TRAIN.pulse_count * PERIOD_NS
     rig.poll_until(lambda: rig.time_ns > tail_ns)
-    rig.program.hear(F8)
+    rig.program.hear(f"{F8};{F8}")
     rig.land(1)
     lost_stream(rig) if stream_lost else rig.fault("nobody asked")
     rig.assert_whole_trains(2)

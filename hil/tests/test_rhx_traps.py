@@ -449,7 +449,7 @@ def test_a_key_pressed_while_armed_is_a_fault(lab, wait):
         lab.poll_until(lambda: len(lab.edges) == 2)
     count = len(lab.samples)
     lab.poll_until(lambda: len(lab.samples) > count + 10)
-    lab.by_hand("execute manualstimtriggerpulse f8")
+    lab.by_hand("execute manualstimtriggerpulse f8;" * 2)  # after the train, the first only lowers the line
     lab.fails("nobody asked")
 
 

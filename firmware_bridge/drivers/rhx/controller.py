@@ -11,6 +11,17 @@ OTHER_OUTPUTS = [f"analog-out-{n}" for n in range(1, 9)] + [f"digital-out-{n:02}
 ZERO = {"firstphaseamplitudemicroamps": "0", "secondphaseamplitudemicroamps": "0"}
 BLOCKS_PER_WRITE = 2  # a stray pulse shows no sooner than a write
 IMPEDANCE_FILE = "stimloop-impedance"
+CHIP_CHANNELS = 16
+LOWER_KEYS = [f"execute manualstimtriggeroff f{n}" for n in range(1, 9)]
+
+
+def _one_on_each_chip(names: list[str]) -> list[str]:
+    chips: dict[tuple[str, int], str] = {}
+    for name in names:
+        if name not in OTHER_OUTPUTS:
+            port, channel = name.split("-")
+            chips.setdefault((port, int(channel) // CHIP_CHANNELS), name)
+    return list(chips.values())
 
 
 class Controller:
@@ -18,14 +29,15 @@ class Controller:
         self._link, self._setup = link, setup
         self.names = dict(enumerate(channel_names(setup.headstages), 1))  # by electrode
         self.armed: list[str] = []  # those that may be, in the hardware
+        self.fresh = True  # until a survey over this connection
         self._others: list[str] = []
 
-    def survey(self, *, fresh: bool) -> Waits[list[str]]:
+    def survey(self) -> Waits[list[str]]:
         """Note what others may have armed, and return those channels.
 
         `get` reads RHX's memory and not the hardware, so on a `fresh` connection every output is suspect.
         """
-        link = self._link
+        link, fresh = self._link, self.fresh
         outputs = channel_names((yield from self._headstages()))
         if fresh:
             self._others = []
@@ -38,6 +50,7 @@ class Controller:
         if fresh:  # after the enabled ones, which are the likeliest to be carrying current
             suspects += [name for name in outputs if name not in suspects]
         self.armed = [name for name in dict.fromkeys(self.armed + suspects) if name in outputs]
+        self.fresh = False
         return suspects
 
     def longest_train_s(self, names: list[str]) -> Waits[float]:
@@ -67,9 +80,9 @@ class Controller:
     def arm(self, settings: dict[int, dict[str, str]]) -> Waits[None]:
         """Only what differs is sent, and nothing is uploaded until every setting has been read back."""
         yield from self.require_as_declared()
-        if theirs := (yield from self.survey(fresh=False)):  # our trigger could start it, and our stop cut it
+        if theirs := (yield from self.survey()):  # our trigger could start it, and our stop cut it
             raise DeviceFault(f"someone has enabled stimulation on {theirs[0].upper()} in RHX's window")
-        yield from self._link.tell(*(f"execute manualstimtriggeroff f{n}" for n in range(1, 9)))
+        yield from self._link.tell(*LOWER_KEYS)
         names = [self.names[electrode] for electrode in settings]
         self.armed += names
         wanted = {
@@ -83,9 +96,14 @@ class Controller:
         yield from self._link.tell(*(f"execute uploadstimparameters {name}" for name in names))
 
     def disarm(self) -> Waits[None]:
-        """Zero amplitude ends a current that a stop left on. The times stay, for a sequencer to run out."""
-        commands, wanted = [], {}
-        for name in self.armed:
+        """It first ends any current that a stop left on. The times stay, for a sequencer to run out.
+
+        The settle upload writes "all off" to every chip, which obeys when any of its channels is uploaded.
+        """
+        if not self.armed:
+            return
+        commands, wanted = ["execute uploadampsettlesettings"], {}
+        for name in dict.fromkeys(_one_on_each_chip(self.armed) + self.armed):
             own = {"stimenabled": "false"}
             if name not in OTHER_OUTPUTS:
                 own |= ZERO
@@ -93,7 +111,7 @@ class Controller:
                 wanted[f"{name}.{key}"] = value
                 commands.append(f"set {name}.{key} {value}")
             commands.append(f"execute uploadstimparameters {name}")
-        yield from self._link.tell(*commands)
+        yield from self._link.tell(*commands, *LOWER_KEYS)
         yield from self._require_held(wanted)
         self.armed = []
 

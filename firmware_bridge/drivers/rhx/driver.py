@@ -6,6 +6,7 @@ RHX cannot cut a train: stopping its run in mid-phase leaves that current on unt
 So a run is stopped only when every train has ended, and `max_unstoppable_ms` bounds that wait.
 """
 
+import logging
 import math
 import select
 from collections.abc import Iterable
@@ -27,12 +28,20 @@ from stimloop.service.clock import Clock
 S = 10**9
 SLOW_S = 60  # for what touches every channel; the gate is disarmed meanwhile
 SWEEP_S = 10  # for which one measurement of all impedances serves
-KEY_DOWN_S = 0.005  # RHX's own trigger pulse can fall between two samples
+ASK_S = 0.05  # of silence in the stream, after which RHX is asked whether it has stopped
+BUFFER_S = 5.5  # the least backlog at which RHX stops itself: the controller's memory, with 128 channels
+LEAST_LAG_S = 0.5  # of the stream, which never holds up a trigger
 QUIET_S = 0.02  # of stream that must show no pulse, before and after any train
 TRIGGER_S = 1.0  # within which a trigger must show
 LOST_START_S = 0.25  # of stream with no first sample, after which a run is begun again
 MARGIN_S = 0.05  # after a train should have ended: for clock drift, and a sample added to each period
 IF_HOST_DIES = "the train ends by itself, but RHX keeps its channels armed and its F8 key plays them again"
+STOPPED = (
+    "RHX has stopped running; see its window. If that was during a train, direct current may have flowed: "
+    "check the subject and the electrodes"
+)
+
+logger = logging.getLogger("stimloop.gate")
 
 
 class RhxDriver(Device):
@@ -42,7 +51,6 @@ class RhxDriver(Device):
         self._setup, self._folder, self._clock, self._device = setup, folder, clock, setup.declared()
         self._link = Link(Port(setup.host, setup.command_port), clock)
         self._data, self._controller = Port(setup.host, setup.data_port), Controller(self._link, setup)
-        self._fresh = True  # until every output has been disarmed over this connection
         self._added_ticks: int | None = None  # to each period, by this controller
         self._task: Waits[Outcome | None] | None = None
         self._due_ns = math.inf  # for the task's present stage
@@ -55,7 +63,8 @@ class RhxDriver(Device):
         self._stream: Stream | None = None  # of the present run
         self._tally = pulses.Tally()
         self._settles: dict[int, list[int]] = {}  # for a probed electrode, the ticks at which its flag rose
-        self._zero_ns = self._fed_ns = 0  # when position 0 was, and when the stream last moved
+        self._zero_ns = self._run_ns = 0  # when position 0 was, and when the present run was ordered
+        self._fed_ns = 0  # when the stream last moved
         self._run_began, self._position, self._train_began = 0, 0, -1
         self._samples: list[Samples] = []
         self._ohm: dict[int, int] = {}
@@ -113,6 +122,7 @@ class RhxDriver(Device):
 
     def _connect(self) -> Waits[None]:
         yield from self._make_safe()
+        self._link.require_no_dialog()
         yield from self._controller.require_as_declared()
         (self._link.version,) = yield from self._link.get("version")
         if self._setup.recorded:
@@ -131,15 +141,19 @@ class RhxDriver(Device):
         if not self._link.port.sock:
             self._data.close()
             self._link.open()
-            self._fresh, self._added_ticks = True, None
+            self._controller.fresh, self._added_ticks = True, None
         yield from self._let_our_train_end()
         yield from self._let_their_train_end()
         yield from self._link.stop()
         self._trigger_unanswered, self._ended_ns = False, 0
-        theirs = yield from self._controller.survey(fresh=self._fresh)
+        yield from self._disarm_and_owe()  # before any survey, since a phase may be on
+        yield from self._controller.survey()
+        yield from self._disarm_and_owe()
+
+    def _disarm_and_owe(self) -> Waits[None]:
+        names = self._controller.armed
         yield from self._controller.disarm()
-        self._owe(max(self._owed_s, (yield from self._controller.longest_train_s(theirs))))
-        self._fresh = False
+        self._owe(max(self._owed_s, (yield from self._controller.longest_train_s(names))))
 
     def _let_our_train_end(self) -> Waits[None]:
         """By the clock, since the stream may be what failed. If RHX stops first, disarming cannot wait."""
@@ -148,17 +162,27 @@ class RhxDriver(Device):
             self._note_train(self._unstoppable_s)
             self._trigger_unanswered = False
         while self._link.running and self._clock.live_ns() < self._ended_ns:
+            if (yield from self._link.stopped()):
+                return
+            yield from self._while_running(ASK_S)
+
+    def _while_running(self, time_s: float) -> Waits[None]:
+        for _ in pause(self._clock, time_s):
+            if not self._link.running:
+                return
             yield
 
     def _let_their_train_end(self) -> Waits[None]:
         """A run that an earlier gate or a person began may be in the middle of a train."""
         if self._link.running:
             return
-        yield from self._link.answers()
-        if (yield from self._link.get("runmode")) == ["Stop"]:
+        stopped = yield from self._link.stopped()
+        if self._controller.fresh or not stopped:
+            yield from self._controller.survey()
+        if stopped:
             return
-        theirs = yield from self._controller.survey(fresh=self._fresh)
-        if train_s := (yield from self._controller.longest_train_s(theirs)):
+        logger.warning("stopping a run that RHX had under way; if it was stimulating, check the electrodes")
+        if train_s := (yield from self._controller.longest_train_s(self._controller.armed)):
             yield from pause(self._clock, min(train_s, self._unstoppable_s) + MARGIN_S)
 
     def _note_train(self, length_s: float) -> None:
@@ -184,6 +208,8 @@ class RhxDriver(Device):
         yield from self._reach((setup.lead_s + QUIET_S) * device.tick_hz)
 
         length = train.pulse_count * device.period_ticks(train.frequency_millihz)
+        while self._lag_s > max(LEAST_LAG_S, BUFFER_S - length / device.tick_hz):
+            yield from self._turn()  # or an overrun could stop RHX within the train
         self._allow(length / device.tick_hz + setup.tail_s + TRIGGER_S + setup.timeout_s)
         self._tally.expect(train, device)
         if electrodes:
@@ -194,7 +220,7 @@ class RhxDriver(Device):
         while self._tally.began is None:
             if self._ticks > latest:
                 raise DeviceFault("RHX took the trigger, and its stream shows no pulse")
-            yield
+            yield from self._turn()
         yield from self._reach(self._tally.began + length + (setup.tail_s + QUIET_S) * device.tick_hz)
 
         self._allow(setup.timeout_s)
@@ -245,12 +271,11 @@ class RhxDriver(Device):
             raise DeviceFault("a filter, reference or settle setting was changed in RHX while it was armed")
 
     def _trigger(self, train: Train) -> Waits[None]:
+        """The key's line stays high until the disarming, so that one press of the key makes no edge."""
         self._trigger_unanswered = True
         yield from self._link.tell(f"execute manualstimtriggeron {pulses.KEY}")
         self._note_train(self._device.duration_us(train) / 1e6)
         self._trigger_unanswered = False
-        yield from pause(self._clock, KEY_DOWN_S)
-        yield from self._link.tell(f"execute manualstimtriggeroff {pulses.KEY}")
 
     def _run(self, electrodes: Iterable[int]) -> Waits[None]:
         """On a busy computer, RHX now and then drops the first samples of a run."""
@@ -261,7 +286,8 @@ class RhxDriver(Device):
         stream = Stream(self._setup.recorded, {*electrodes, *self._setup.watched} or {1})
         yield from self._controller.select(stream.signals)
         self._stream, self._tally, self._settles = stream, pulses.Tally(), {}
-        self._ohm, self._fed_ns = {}, self._clock.live_ns()
+        self._ohm = {}
+        self._run_ns = self._fed_ns = self._clock.live_ns()
         # RHX counts each run from 0. The host's clock places it, and the time between runs stays a gap.
         self._run_began = max(self._position, (self._fed_ns - self._zero_ns) * self._device.tick_hz // S)
         self._link.run()
@@ -279,9 +305,19 @@ class RhxDriver(Device):
     def _ticks(self) -> int:
         return self._stream.ticks if self._stream else 0
 
+    @property
+    def _lag_s(self) -> float:
+        return (self._clock.live_ns() - self._run_ns) / S - self._ticks / self._device.tick_hz
+
     def _reach(self, ticks: float) -> Waits[None]:
         while self._ticks < ticks:
-            yield
+            yield from self._turn()
+
+    def _turn(self) -> Waits[None]:
+        """One wait in a run. RHX says nothing of an overrun, so a silent stream is asked about."""
+        yield
+        if self._clock.live_ns() - self._fed_ns > ASK_S * S and (yield from self._link.stopped()):
+            raise DeviceFault(STOPPED)
 
     def _listen(self) -> None:
         self._link.listen()
@@ -303,7 +339,7 @@ class RhxDriver(Device):
         if self._owed_s and self._ticks > (1.1 * self._owed_s + QUIET_S) * self._device.tick_hz:
             self._owe(0)
         if self._fed_ns and not self._link.running:
-            raise DeviceFault("RHX has stopped running; see its window")
+            raise DeviceFault(STOPPED)
         if self._fed_ns and now_ns - self._fed_ns > self._setup.timeout_s * S:
             raise DeviceFault(f"RHX's stream has been silent for timeout_s = {self._setup.timeout_s:g}")
 

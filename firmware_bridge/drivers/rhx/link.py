@@ -1,5 +1,6 @@
 """RHX's two sockets. Whatever takes time is a generator, which yields when it has to wait."""
 
+import math
 import socket
 from collections.abc import Generator, Iterable
 from typing import TypeAlias, TypeVar
@@ -14,7 +15,9 @@ Waits: TypeAlias = Generator[None, None, T]
 ASK_END, END = "get type;", "Return: Type ControllerStimRecord"
 WRITE_BYTES = 900  # RHX parses each read as complete, so a write must fit one segment
 CONNECT_S, STOP_AGAIN_S = 0.3, 0.25
-WIND_DOWN_S = 0.5  # of a run that is not ours, whose end RHX does not report; 0.2 s has been seen
+# Of a run whose end RHX does not report; 0.2 s has been seen. An upload made sooner could hang RHX.
+WIND_DOWN_S = 0.5
+NOT_RUNNING = "Board must be running in order to stop"
 READ_BYTES = 2**20
 
 
@@ -139,20 +142,34 @@ class Link:
             raise DeviceFault(f"RHX answered {reply[:200]!r} when asked for {names[0]}")
         return [value for _, _, value in pairs]
 
+    def stopped(self) -> Waits[bool]:
+        """Whether the run has been told to stop, by anyone. It may not have wound down."""
+        yield from self.answers()
+        return (yield from self.get("runmode")) == ["Stop"]
+
+    def require_no_dialog(self) -> None:
+        if self.running:  # after `stop`
+            raise DeviceFault("RHX is showing an error in its window; read it, and close it")
+
     def run(self) -> None:
         """RHX holds back the rest of this write until the run has wound down, whoever ends it."""
+        self.require_no_dialog()
         self.running = True
         self.port.write("set runmode run;get version;")
 
     def stop(self) -> Waits[None]:
         """Not during a train: a phase would stay on. It goes out even while a write is unanswered."""
-        ours, stops, again_ns = self.running, 0, 0.0
+        ours, stops, again_ns, down_ns = self.running, 0, 0.0, math.inf
         while not stops or self.running or self._unanswered():
+            if self._heard.count(NOT_RUNNING) >= stops > 0:  # RHX had stopped already
+                down_ns = min(down_ns, self._clock.live_ns() + WIND_DOWN_S * 1e9)
+                if self._clock.live_ns() >= down_ns and not self._unanswered():
+                    break  # after an overrun, the run's end is held back until someone closes a dialog
             if self._clock.live_ns() >= again_ns:  # one that RHX read together with a run is held back too
                 self._write("set runmode stop;")
                 stops, again_ns = stops + 1, self._clock.live_ns() + STOP_AGAIN_S * 1e9
             yield
-        if self._take().count("Board must be running in order to stop") < stops and not ours:
+        if self._take().count(NOT_RUNNING) < stops and not ours:
             yield from pause(self._clock, WIND_DOWN_S)
             self._take()  # what it held back for the client before us
 

@@ -15,6 +15,7 @@ RATE_HZ = 30_000
 COMPLIANCE_V = 7.0
 NEGATIVE, SETTLING, AT_LIMIT = 0x100, 0x2000, 0x8000
 HELD_US = 3600 * 10**6  # a latched current has no end of its own, so it is announced as this long
+CHIP_CHANNELS = 16
 
 
 def nearest(value: float) -> int:
@@ -23,6 +24,10 @@ def nearest(value: float) -> int:
 
 def _us(ticks: int) -> int:
     return nearest(ticks * 1e6 / RATE_HZ)
+
+
+def _chip(electrode: int) -> int:
+    return (electrode - 1) // CHIP_CHANNELS
 
 
 class Registers(NamedTuple):
@@ -105,6 +110,7 @@ class Board:
         self._high: set[str] = set()
         self._bursts: list[Burst] = []
         self._latched: dict[int, tuple[int, int]] = {}  # by electrode: the sign, and which amplitude
+        self._off_written: set[int] = set()  # chips that were told "all off", and wait for an update
         self._direct: On | None = None  # the current that those put out
 
     @property
@@ -115,7 +121,7 @@ class Board:
 
     def start(self, at_ns: int) -> None:
         """Nothing resets a sequencer, so one that a stop interrupted goes on."""
-        self._latched = {}
+        self._latched, self._off_written = {}, set()
         self._hold(at_ns)
         self._zero_ns = at_ns - self.tick * 10**9 // RATE_HZ
         if self._bursts and (burst := self._bursts[-1]).end > self.tick:
@@ -139,10 +145,16 @@ class Board:
         self._hold(self._ns(self.tick))
 
     def upload(self, electrode: int, registers: Registers, at_ns: int) -> None:
-        """A latched stimulator stays on, at the new amplitude."""
-        self.registers[electrode] = registers
-        if electrode in self._latched:
+        """It updates the whole chip. A stimulator that is still latched goes on at the new amplitude."""
+        self.registers[electrode], latched = registers, self._latched
+        if _chip(electrode) in self._off_written:
+            self._latched = {each: on for each, on in latched.items() if _chip(each) != _chip(electrode)}
+        if electrode in latched or self._latched != latched:
             self._hold(at_ns)
+
+    def configure(self) -> None:
+        """The amplifier's settings come with the stimulators' switches, all off, but with no update."""
+        self._off_written = set(map(_chip, self.registers))
 
     def power_off(self, at_ns: int) -> None:
         self._end_burst()

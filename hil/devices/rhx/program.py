@@ -15,6 +15,8 @@ from stimloop.hil.output import Off, On
 
 FRAMES, MAGIC = 128, bytes.fromhex("087af02e")
 START_NS, WIND_DOWN_NS = 60 * 10**6, 30 * 10**6
+BLOCK_NS = FRAMES * 10**9 // RATE_HZ
+OVERRUN_TICKS = 5.6 * RATE_HZ  # 95% of the controller's memory, with 128 channels
 STATUS = "tcpwaveformdataoutputconnectionstatus"
 OTHER_CHANNELS = [
     *(f"analog-{way}-{n}" for way in ("in", "out") for n in (1, 2)),
@@ -53,6 +55,9 @@ class Program:
         self.replies, self.stream = "", bytearray()  # not yet sent
         self.running = self.stalled = False
         self.dropped_blocks = 0  # from the start of the next run, as RHX does now and then when it is busy
+        self.pace = 1.0  # the share of a run's samples that its computer keeps up with
+        self.dialog = False  # until it is closed, the run that overran does not return
+        self._uploaded_ns = 0  # each upload runs the controller for a time, though the reply does not wait
         self._now_ns = self._began_ns = self._first_tick = self._sent = 0
         self._wound_down_ns: int | None = None
         self._held: list[tuple[int, str]] = []
@@ -67,10 +72,13 @@ class Program:
         if self.running and not self.stalled:
             self.board.advance(now_ns)
             batch = FRAMES * max(1, self.values["tcpnumberdatablocksperwrite"])
-            if (count := (self.board.tick - self._first_tick - self._sent) // batch * batch) > 0:
+            ticks = self.board.tick - self._first_tick
+            if (count := (int(self.pace * ticks) - self._sent) // batch * batch) > 0:
                 self.stream += self._blocks(count) if self.values[STATUS] == "Connected" else b""
                 self._sent += count
-        if self._wound_down_ns is not None and now_ns >= self._wound_down_ns:
+            if ticks - self._sent > OVERRUN_TICKS:
+                self.overrun()
+        if self._wound_down_ns is not None and now_ns >= self._wound_down_ns and not self.dialog:
             held, self._held, self._wound_down_ns = self._held, [], None
             self._obey(held)
 
@@ -79,6 +87,10 @@ class Program:
         if self.running:
             self._stall()
             self.running, self.stalled, self._wound_down_ns = False, False, self._now_ns + WIND_DOWN_NS
+
+    def overrun(self) -> None:
+        self.stop()
+        self.dialog = True
 
     def power_off(self) -> None:
         self.board.power_off(self._now_ns)
@@ -164,7 +176,7 @@ class Program:
             self._sent, self.dropped_blocks = self.dropped_blocks * FRAMES, 0
         else:  # too soon: the count goes on, after junk
             self.stream += MAGIC + b"\xff" * FRAMES * (4 + 2 * len(self._layout))
-        self.running, self._wound_down_ns = True, None
+        self.running, self._wound_down_ns, self._uploaded_ns = True, None, 0
         self.board.start(self._now_ns + START_NS)
         return None
 
@@ -175,6 +187,9 @@ class Program:
             raise ValueError(f"{only_stopped[action]} cannot be executed while the board is running")
         if action == "uploadstimparameters":
             self._upload([argument] if argument else list(self._electrodes))
+        elif action == "uploadampsettlesettings":
+            self._run_blocks(1)
+            self.board.configure()
         elif argument and (edges := levels.get(action.removeprefix("manualstimtrigger"))):
             for high in edges:
                 self.board.set_line(argument, high, running=self.running and self._now_ns >= self._began_ns)
@@ -200,7 +215,12 @@ class Program:
         for name in names:
             if electrode := self._electrodes.get(name):
                 uploaded = registers[electrode].uploaded(self.channels[name], step_ua)
-                self.board.upload(electrode, uploaded, self._now_ns)
+                self.board.upload(electrode, uploaded, self._run_blocks(2))
+
+    def _run_blocks(self, count: int) -> int:
+        """Returns when they end."""
+        self._uploaded_ns = max(self._uploaded_ns, self._now_ns) + count * BLOCK_NS
+        return self._uploaded_ns
 
     def _save_impedance(self) -> None:
         text, angle = CSV_HEADER, math.radians(PHASE_DEG)

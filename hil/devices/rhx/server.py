@@ -92,7 +92,7 @@ class Server:
         del program.stream[: self.data.write(program.stream)]
         if len(program.stream) > OVERRUN_BYTES:
             program.stream.clear()
-            program.stop()
+            program.overrun()
 
     def answer(self) -> None:
         self.program.replies = self.program.replies[self.commands.write(self.program.replies.encode()) :]
