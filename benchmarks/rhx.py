@@ -38,9 +38,10 @@ class DemoDriver(RhxDriver):
 
     def _timed(self, name: str, step: Callable[..., Waits[None]]) -> Callable[..., Waits[None]]:
         def timed(*args: Any) -> Waits[None]:
-            began_s = time.perf_counter()
+            began_s, idle = time.perf_counter(), name == "disarm" and not self._controller.armed
             yield from step(*args)
-            self.times_s[name].append(time.perf_counter() - began_s)
+            if not idle:
+                self.times_s[name].append(time.perf_counter() - began_s)
 
         return timed
 

@@ -285,6 +285,7 @@ def press_as_the_run_stops(rig, tick):
 @pytest.mark.parametrize("tick", range(PULSE_TICKS))
 def test_f8_starts_nothing_at_the_stop_that_follows_a_train(rig, tick, stopping):
     rig.play_to(0)
+    rig.poll_until(lambda: len(rig.edges) == 2)
     press_as_the_run_stops(rig, tick)
     stop(rig) if stopping else rig.poll_until()
     rig.assert_whole_trains(1)
