@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from stimloop.daemon.recording.buffer import Block
-from stimloop.daemon.recording.timestamps import Timeline
+from stimloop.daemon.recording.timestamps import MOST_HIDDEN_S, Timeline
 from stimloop.daemon.study.schema import Study
+from stimloop.models.measures.recorded import EvokedSize
 from stimloop.service.errors import Refusal
 
 BUFFER_S = 10
+MOST_STEPS, STEPS_WITHIN_S = 3, 10  # of its timestamps, beyond which a stream is not worth a stimulus
 # As LSL's conventions spell them, by symbol, and as MNE-LSL gives them: a power of ten of a volt.
 UNITS_UV = {
     name: size_uv
@@ -41,6 +43,12 @@ def scales_uv(units: list[str], study: Study) -> list[float]:
             )
         scales.append(declared_uv or given_uv or 1.0)
     return scales
+
+
+def bearable_loss_s(study: Study) -> float:
+    """An evoked wave is wider the later it comes, so its size bears the loss of a tenth of its latency."""
+    evoked = [each.rule for each in study.recorded().values() if isinstance(each, EvokedSize)]
+    return min((rule.span_ms[0] / 1000 / 10 for rule in evoked), default=MOST_HIDDEN_S)
 
 
 def declared_units(info: Any) -> list[str]:
@@ -101,6 +109,13 @@ class LslFeed:
         for first, run in self._timeline.add((rows * self._scales_uv).astype(np.float32), stamps_s):
             age_s = now_s - self._timeline.stamp_s(first + len(run) - 1)
             blocks.append(Block(first, self._rate_hz, run.T, None, None, age_s))
+        steps_s = self._timeline.steps_s[-MOST_STEPS - 1 :]
+        if len(steps_s) > MOST_STEPS and steps_s[-1] - steps_s[0] < STEPS_WITHIN_S:
+            raise Refusal(
+                f"the stream {self._name} loses samples, or its timestamps jitter or drift too much to show "
+                f"a loss of {self._timeline.hidden_s * 1000:.2g} ms, as this study needs; have its source "
+                "declare its true rate, and stamp by the amplifier's sample count"
+            )
         return blocks
 
     def _describe(self, info: Any) -> Timeline:
@@ -108,4 +123,4 @@ class LslFeed:
         if self._rate_hz < 250 or info.channel_format() == self._lsl.cf_string:
             raise Refusal(f"the stream {self._name} must hold numbers at a regular rate of 250 Hz or more")
         self._scales_uv = np.array(scales_uv(declared_units(info), self._study))
-        return Timeline(self._rate_hz, info.channel_count())
+        return Timeline(self._rate_hz, info.channel_count(), bearable_loss_s(self._study))

@@ -4,11 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stimloop.daemon.recording.buffer import Tape
+from stimloop.daemon.recording.drift import by_artefacts
 from stimloop.daemon.recording.feeds import Feed
-from stimloop.daemon.recording.readings import EARLY_S, LATE_S, Cut, align, pulse_length_s, pulse_times_s
+from stimloop.daemon.recording.readings import EARLY_S, LATE_S, Cut, pulse_length_s, pulse_times_s
 from stimloop.daemon.study.recording_check import Needs
 from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.device import Capabilities
@@ -43,17 +43,6 @@ def _leeway(tape: Tape) -> tuple[int, int]:
     if tape.train_began is not None:
         return 0, 0
     return math.ceil(EARLY_S * tape.rate_hz), math.ceil(LATE_S * tape.rate_hz)
-
-
-def _found_s(
-    samples_uv: NDArray[np.float32], rate_hz: float, sent_s: float, train: Stimulus, ecg_channel: int | None
-) -> float | None:
-    """A gap may hide the first pulse, and its length is known too roughly to find the pulses beyond it."""
-    found_s = align(samples_uv, rate_hz, sent_s, train, ecg_channel)
-    if found_s is None:
-        return None
-    first, end = (round(at_s * rate_hz) for at_s in (sent_s - EARLY_S, found_s + train.duration_us / 1e6))
-    return None if np.isnan(samples_uv[:, first:end]).all(axis=0).any() else found_s
 
 
 class Bedside:
@@ -160,8 +149,8 @@ class Bedside:
         samples_uv, start_s = tape.cut(first, end), (start - first) / tape.rate_hz
         marked = self._began(self._given) is not None
         train, ecg_channel = self._given.train, self._spec.ecg_channel
-        found_s = start_s if marked else _found_s(samples_uv, tape.rate_hz, start_s, train, ecg_channel)
-        return Cut(samples_uv, tape.rate_hz, tape.full_scale_uv, found_s or start_s, found_s is not None)
+        cut = Cut(samples_uv, tape.rate_hz, tape.full_scale_uv, start_s, marked)
+        return cut if marked else by_artefacts(cut, train, ecg_channel)
 
     def _span(self) -> tuple[Tape, int, int, int]:
         """Where the last trial's baseline, its train and its end are on the tape."""

@@ -42,20 +42,27 @@ def outlet_of(name, unit="microvolts"):
     return pylsl.StreamOutlet(info)
 
 
-def recorded(name, unit="microvolts", keys="", spoil=lambda first: 0.0, ago_s=0.0):
+def recorded(name, unit="microvolts", keys="", spoil=lambda first: 0.0, ago_s=0.0, lost=(), count=COUNT):
     """Each sample holds its own number. `spoil` gives the error in a chunk's stamp, or None to lose it."""
     outlet, blocks = outlet_of(name, unit), []
     with feed_of(name, keys) as feed:
         until(lambda: feed.read() or outlet.have_consumers())
-        zero_s = pylsl.local_clock() - COUNT / RATE_HZ - ago_s
-        for first in range(0, COUNT, CHUNK):
+        zero_s = pylsl.local_clock() - count / RATE_HZ - ago_s
+        for first in range(0, count, CHUNK):
             if (error_s := spoil(first)) is not None:
-                rows = np.arange(first, first + CHUNK, dtype=np.float32).repeat(2).reshape(-1, 2)
+                rows = (
+                    np.setdiff1d(range(first, first + CHUNK), lost)
+                    .astype(np.float32)
+                    .repeat(2)
+                    .reshape(-1, 2)
+                )
                 outlet.push_chunk(rows, timestamp=zero_s + (first + CHUNK) / RATE_HZ + error_s)
 
         def ended():
             blocks.extend((block, round(pylsl.local_clock() * S)) for block in feed.read())
-            return any(block.first + block.samples_uv.shape[1] == COUNT for block, _ in blocks)
+            return any(
+                block.first + block.samples_uv.shape[1] >= count - 100 * bool(lost) for block, _ in blocks
+            )
 
         until(ended)
     tape = Tape(blocks[0][0], 10, blocks[0][1])
@@ -111,6 +118,25 @@ def test_a_late_chunk_makes_no_gap(name):
 def test_a_loss_of_40_ms_is_a_gap_of_that_length(name):
     tape, _ = recorded(name, spoil=lambda first: None if 2000 <= first < 2040 else 0)
     np.testing.assert_equal(tape.cut(1999, 2041)[0], [1999, *[np.nan] * 40, 2040])
+
+
+def jitter_s(first):
+    return np.random.default_rng(first).exponential(0.002)
+
+
+def test_a_loss_of_5_ms_is_a_gap_under_jitter(name):
+    found, _ = recorded(name, spoil=jitter_s, lost=range(2000, 2005), count=6000)
+    counts = found.cut(1500, 5900)[0]
+    assert np.isnan(counts[500])
+    assert np.nanmax(np.abs(counts - np.arange(1500, 5900))) <= 1
+
+
+def test_timestamps_that_drift_too_much_for_an_evoked_measure_are_refused(name):
+    keys = '[side_effects.nerve]\nkind = "ecap"\nchannel = 1\nevoked = { window_ms = [3.5, 5.2] }\nmax = 1'
+    uneven = {"spoil": lambda first: 0.001 * first / RATE_HZ, "count": 8000}
+    assert np.isfinite(recorded(f"{name}_heart", **uneven)[0].cut(1000, 8000)).all()
+    with pytest.raises(Refusal, match=r"too much to show a loss of 0\.5 ms"):
+        recorded(name, keys=keys, **uneven)
 
 
 def test_a_backward_step_is_a_gap(name):

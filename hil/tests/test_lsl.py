@@ -69,6 +69,16 @@ def test_a_backward_step_is_a_gap(rate_hz, chunk_s, jitter_s, step_s, lasts_s):
     assert not np.isnan(tape[-1])
 
 
+@SOURCES
+@pytest.mark.parametrize("drift", [0, 1e-4, -1e-4])
+def test_jitter_and_drift_do_not_hide_a_loss_of_6_ms(rate_hz, chunk_s, jitter_s, drift):
+    for seed in range(3):
+        found = placed(rate_hz, chunk_s, jitter_s, lambda at_s: drift * at_s + 0.006 * (at_s >= AT_S), seed)
+        # If the chunks just before the loss were all late, the gap begins with them.
+        assert np.isnan(found[round((AT_S - 1.5) * rate_hz) : (AT_S - 1) * rate_hz + 1]).any()
+        assert np.isfinite(found).mean() > 0.8
+
+
 def test_late_chunks_do_not_hide_a_later_loss():
     def spoil(at_s):
         late_s = 0.03 if 2 < at_s < AT_S - 0.1 and round(at_s * 100) % 10 == 0 else 0
@@ -96,7 +106,9 @@ def test_exact_timestamps_show_the_loss_of_one_sample(rate_hz):
     assert np.flatnonzero(np.isnan(tape)).tolist() == [(AT_S - 1) * rate_hz]
 
 
-@pytest.mark.parametrize(("error", "whole"), [(0.002, True), (-0.002, True), (0.024, False), (-0.024, False)])
+@pytest.mark.parametrize(
+    ("error", "whole"), [(0.0015, True), (-0.0015, True), (0.024, False), (-0.024, False)]
+)
 def test_a_clock_may_drift_but_a_wrong_nominal_rate_shows_as_gaps(error, whole):
     assert np.isfinite(placed(1000, 0.02, 0, lambda at_s: error * at_s)).all() == whole
 

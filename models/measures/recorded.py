@@ -107,7 +107,7 @@ class EvokedSize(Recorded, frozen=True):
 
     def measure(self, epoch: Epoch) -> float:
         if not epoch.aligned:
-            cause = "no stimulus artefact shows when the train began, or a gap is near it"
+            cause = "stimulus artefacts do not show when each pulse came, or a gap is near them"
             raise Unusable(f"not aligned: {cause}")
         size_uv = self.size_uv(epoch.trace(*self.channels(None)), epoch.cathodic_s, epoch.pulse_s)
         return size_uv / (epoch.current_ua or math.inf) if self.per_current else size_uv
