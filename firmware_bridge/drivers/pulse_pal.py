@@ -27,7 +27,7 @@ HELLO, ABORT = bytes([MENU, 72]), bytes([MENU, 80])
 OTHER_BUILD = bytes([MENU, 92])
 IF_HUNG = (
     "If its joystick does nothing, it has hung: take the subject out of circuit, and only then turn its "
-    "power off and on, since it can start with 5 V pulses linked to trigger input 1"
+    "power off and on, since a fault of its card would start it with 5 V pulses linked to trigger input 1"
 )
 
 
@@ -48,6 +48,8 @@ def upload(train: int, codes: list[int], sample_ticks: int) -> bytes:
 # first. Op 82 clears each endless flag, and the last abort drives the new resting voltage.
 SILENCE = ABORT * 2 + program(0, 2) + b"".join(bytes([MENU, 82, k, 0]) for k in (1, 2, 3, 4)) + ABORT + HELLO
 SILENCE_REPLY = ACK * 5 + HELLO_REPLY
+START_UP_FILE = b"default.pps"  # on its card. As it comes, it links 5 V pulses to trigger input 1.
+SAVE = bytes([MENU, 90, 1, len(START_UP_FILE)]) + START_UP_FILE
 
 
 class Settings(RemoteSettings, frozen=True, kw_only=True):
@@ -72,7 +74,7 @@ class PulsePal(RemoteDriver):
         STOP_MS,
         START_MS + CLICK_MS,
         "a block ends by itself at 0 V, but the joystick can replay it; and an upload that was cut off hangs "
-        "the Pulse Pal until a power cycle, which can load 5 V pulses linked to trigger input 1",
+        "the Pulse Pal until a power cycle",
         stays_live=True,
     )
 
@@ -85,6 +87,8 @@ class PulsePal(RemoteDriver):
     def connect(self) -> Capabilities:
         self._identified = False
         self.abort()
+        by_ns = self._clock.live_ns() + STOP_MS * MS
+        self._wait(self._ask(SAVE + HELLO, HELLO_REPLY, by_ns))  # so that it starts up silent, too
         serial = f"Pulse Pal {serial_number(self._port) or f'at {self._port.name}'}, firmware {FIRMWARE}"
         return replace(self._scales.declared(), serial=serial)
 

@@ -1,6 +1,6 @@
 """A Pulse Pal 2 with firmware 21 on a pseudo-terminal, and a stimulator on each of its first two outputs.
 
-Bursts, the toggle and gated trigger modes, the display and the card are not modelled.
+Bursts, the toggle and gated trigger modes, the display and loading by op 90 are not modelled.
 """
 
 import math
@@ -9,6 +9,7 @@ import select
 import signal
 import struct
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import cycle
 
@@ -70,11 +71,12 @@ class Box:
     def __init__(self, emit: Callable[[On | Off], None], slack_ns: int = SLACK_NS) -> None:
         self._stimulators, self._slack_ns = Stimulators(MA_PER_VOLT, emit), slack_ns
         self.firmware, self.now_ns = 21, 0
+        self.card: dict[bytes, dict[int, dict[int, int]]] = {}  # settings, by file name
         self.power_cycle()
 
     def power_cycle(self) -> None:
         self._stimulators.end(self.now_ns)
-        self.settings = {output: dict(FACTORY) for output in OUTPUTS}
+        self.settings = deepcopy(self.card.get(b"default.pps", {each: dict(FACTORY) for each in OUTPUTS}))
         self.runs: dict[int, Run] = {}
         self.endless: set[int] = set()
         self.hung = self.corrupt = False
@@ -156,6 +158,8 @@ class Box:
             case 82:
                 self.endless.discard(body[0])
                 self._kill(body[0])
+            case 90 if body[0] == 1:
+                self.card[body[2:]] = deepcopy(self.settings)
         return b"\x01" if op in (73, 74, 75, 76, 79, 82) else b""
 
     def _start(self, outputs: set[int]) -> None:
@@ -209,6 +213,8 @@ def _size(data: bytes) -> int:
     if data[0] != 213:
         return 1
     op, first = data[1:3].ljust(2, b"\0")
+    if op == 90:
+        return 4 + int.from_bytes(data[3:4])
     if op in (75, 76):
         return 6 + 6 * int.from_bytes(data[2:6], "little")
     return 2 + (PAYLOAD_BYTES | {74: 2 + struct.calcsize(FORMATS.get(first, "B")), 78: 1 + first}).get(op, 0)

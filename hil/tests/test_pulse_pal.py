@@ -1,5 +1,6 @@
 """The Pulse Pal driver: the contract, and each trap of the firmware, first sprung and then avoided."""
 
+import os
 import select
 import signal
 import struct
@@ -15,7 +16,10 @@ from stimloop.firmware_bridge.drivers import pulse_pal as wire
 from stimloop.firmware_bridge.stimulus import Outcome, Sine, SineChannel
 from stimloop.hil.contract import DriverContract, assert_emitted
 from stimloop.hil.devices import pulse_pal as emulated
+from stimloop.hil.devices.stage import Cable
+from stimloop.hil.rig.trial_rig import TrialRig
 from stimloop.safety.device_checks import check_device
+from stimloop.service.clock import Clock
 
 MS = 10**6
 SETTINGS = wire.Settings(port="port", ma_per_volt=emulated.MA_PER_VOLT, zero_error_mv=6)
@@ -110,8 +114,18 @@ def test_a_stalled_message_hangs_the_device_with_its_outputs_frozen_until_a_powe
         desk.driver.connect()
     assert (desk.box.hung, desk.box.volts(1) > 2) == (True, True)
     desk.box.power_cycle()
-    assert desk.box.settings[1] == emulated.FACTORY
     desk.play_whole()
+
+
+def test_once_it_has_been_connected_it_starts_up_silent(desk):
+    desk.begin()
+    desk.poll(lambda: desk.edges)
+    desk.box.power_cycle()
+    desk.box.trigger(1)
+    desk.box.trigger(2)
+    assert not desk.box.live
+    desk.raw(77, 15)  # as the joystick's menu would
+    assert desk.edges[-1].waveform.peak_na == 0
 
 
 def test_an_upload_never_pauses_however_seldom_the_gate_polls_and_however_little_the_port_takes(desk):
@@ -299,3 +313,36 @@ def test_ending_the_gate_in_mid_upload_does_not_hang_the_device():
     desk.write_some = write_some
     desk.driver.abort()
     assert not desk.box.hung
+
+
+def test_a_real_gate_that_is_ended_in_mid_upload_sends_the_rest_first(folder):
+    box, cable = emulated.Box(lambda _: None, emulated.PTY_SLACK_NS), Cable(folder / "port")
+    table = 'driver = "pulse_pal"\nport = "port"\nma_per_volt = [0.2, 0.2]\nzero_error_mv = 6\n'
+    limits = DriverContract.rig_file.read_text().partition("[maps.")[1:]
+    (folder / "rig.in").write_text(f'[device]\n{table}hardware_cutoff = "none"\n{"".join(limits)}')
+    done, cut_in = threading.Event(), threading.Event()
+
+    def serve():
+        while (readable := select.select(cable.ends[:1], [], [], 0.02)[0]) or not done.is_set():
+            heard = os.read(cable.ends[0], 4096) if readable else b""
+            if heard.startswith(bytes([wire.MENU, 75])) and not cut_in.is_set():  # most is yet to be sent
+                rig.processes["gate"].terminate()
+                cut_in.set()
+            os.write(cable.ends[0], box.feed(heard, Clock().now_ns()))
+
+    (device := threading.Thread(target=serve)).start()
+    try:
+        with TrialRig(folder, folder / "rig.in", None, "sines") as rig:
+            rig.bring_up()
+            rig.claim()
+            rig.deliver("a", BLOCK)
+            assert cut_in.wait(60)
+            assert rig.processes["gate"].wait(60) == 0
+            rig.start("gate")
+            rig.claim()
+            assert rig.play("b", rig.train(0.4, 10)) == Outcome.DELIVERED
+    finally:
+        done.set()
+        device.join()
+        cable.pull()
+    assert not any((box.hung, box.corrupt, box.live))
