@@ -250,7 +250,7 @@ def test_an_overrun_is_switched_off_while_its_dialog_holds_back_the_end_of_the_r
     rig.program.overrun()
     stop(rig) if stopping else rig.fault("direct current may have flowed")
     assert rig.held_ms() < 1000 * (ASK_S + WIND_DOWN_S) + 20 + switching_off_ms(3)
-    with pytest.raises(DeviceFault, match="showing an error"):
+    with pytest.raises(DeviceFault, match="has not ended its last run"):
         rig.driver.connect()
     rig.program.dialog = False
     rig.driver.connect()

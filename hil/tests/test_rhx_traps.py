@@ -13,12 +13,13 @@ from stimloop.firmware_bridge.device import Amplifier, DeviceFault, Lead
 from stimloop.firmware_bridge.drivers.rhx import Settings
 from stimloop.firmware_bridge.drivers.rhx.stream import SETTLING, Stream
 from stimloop.firmware_bridge.stimulus import Channel, Outcome, Sine, SineChannel, Train
-from stimloop.hil.contract import assert_emitted
+from stimloop.hil.contract import DriverContract, assert_emitted
 from stimloop.hil.devices.rhx.board import HELD_US
 from stimloop.hil.devices.rhx.program import START_NS, STATUS, Program
 from stimloop.hil.devices.rhx.server import Server
 from stimloop.hil.output import On
-from stimloop.hil.rig.trial_rig import until
+from stimloop.hil.rig.monitor import Monitor
+from stimloop.hil.rig.trial_rig import TrialRig, until
 from stimloop.safety.device_checks import check_device
 from stimloop.service.clock import Clock
 
@@ -569,3 +570,52 @@ def test_one_measurement_serves_a_sweep_and_an_old_file_is_never_read(lab):
     lab.tamper = lambda text: text.replace("impedancefilename.path /", "impedancefilename.path /missing/")
     with pytest.raises(DeviceFault, match="no usable"):
         lab.driver.impedance_ohm(1)
+
+
+@pytest.fixture
+def gate(lab, folder):
+    """A real gate process on the emulator that the test holds, in the tail of its first train."""
+    keys = {
+        "driver": "rhx",
+        "serial": "A1",
+        "hardware_cutoff": "none",
+        "step_ua": 1,
+        "headstages": [16, 16],
+        "command_port": lab.server.commands.port,
+        "data_port": lab.server.data.port,
+        "max_unstoppable_ms": 1000,
+        "tail_s": 60,
+    }
+    table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+    limits = DriverContract.rig_file.read_text().partition("[maps.")[1:]
+    (folder / "rig.in").write_text(f"[device]\n{table}{''.join(limits)}")
+    with TrialRig(folder, folder / "rig.in", None) as rig:
+        rig.bring_up()
+        rig.claim()
+        rig.deliver("a", rig.train(0.9, 20))
+        rig.hold(lambda: len(lab.edges) == 2)
+        rig.hold(lambda: lab.board.tick > lab.board._bursts[-1].end + 6000)  # so it waits for no train
+        yield rig
+
+
+def test_a_real_gate_that_loses_the_stream_lets_an_unseen_train_end(lab, gate):
+    with lab.lock:
+        lab.server.data.hang_up()
+        lab.obey("execute manualstimtriggerpulse f8;" * 2)
+    assert gate.settled("a") == Outcome.UNKNOWN
+    assert "no link to RHX" in gate.gate("status")["reason"]
+    monitor = Monitor(DriverContract.rig_file.read_text(), "pulses")
+    for edge in lab.edges:
+        monitor.observe(edge)
+    _, first, _, second = lab.edges
+    assert (second.periods, monitor.breaches, lab.board.live) == (first.periods, [], False)
+
+
+def test_a_real_gate_disarms_rhx_after_an_overrun_and_says_why(lab, gate):
+    with lab.lock:
+        lab.program.overrun()
+    assert gate.settled("a") == Outcome.UNKNOWN
+    reason = gate.gate("status")["reason"]
+    assert "direct current may have flowed" in reason
+    assert "NOT CONFIRMED" not in reason
+    assert not lab.board.live

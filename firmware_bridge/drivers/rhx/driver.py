@@ -19,7 +19,7 @@ from stimloop.firmware_bridge.device import Amplifier, Capabilities, Device, Dev
 from stimloop.firmware_bridge.drivers.rhx import pulses
 from stimloop.firmware_bridge.drivers.rhx.amplifier import read_amplifier
 from stimloop.firmware_bridge.drivers.rhx.controller import Controller
-from stimloop.firmware_bridge.drivers.rhx.link import Link, Port, T, Waits, pause
+from stimloop.firmware_bridge.drivers.rhx.link import STOPPED, Link, Port, T, Waits, pause
 from stimloop.firmware_bridge.drivers.rhx.setup import Setup
 from stimloop.firmware_bridge.drivers.rhx.stream import SETTLING, STEP_NV, Block, Stream
 from stimloop.firmware_bridge.stimulus import Channel, Outcome, Stimulus, Train
@@ -36,10 +36,6 @@ TRIGGER_S = 1.0  # within which a trigger must show
 LOST_START_S = 0.25  # of stream with no first sample, after which a run is begun again
 MARGIN_S = 0.05  # after a train should have ended: for clock drift, and a sample added to each period
 IF_HOST_DIES = "the train ends by itself, but RHX keeps its channels armed and its F8 key plays them again"
-STOPPED = (
-    "RHX has stopped running; see its window. If that was during a train, direct current may have flowed: "
-    "check the subject and the electrodes"
-)
 
 logger = logging.getLogger("stimloop.gate")
 
@@ -122,7 +118,7 @@ class RhxDriver(Device):
 
     def _connect(self) -> Waits[None]:
         yield from self._make_safe()
-        self._link.require_no_dialog()
+        self._link.require_run_ended()
         yield from self._controller.require_as_declared()
         (self._link.version,) = yield from self._link.get("version")
         if self._setup.recorded:

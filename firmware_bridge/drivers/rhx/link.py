@@ -1,6 +1,5 @@
 """RHX's two sockets. Whatever takes time is a generator, which yields when it has to wait."""
 
-import math
 import socket
 from collections.abc import Generator, Iterable
 from typing import TypeAlias, TypeVar
@@ -17,7 +16,12 @@ WRITE_BYTES = 900  # RHX parses each read as complete, so a write must fit one s
 CONNECT_S, STOP_AGAIN_S = 0.3, 0.25
 # Of a run whose end RHX does not report; 0.2 s has been seen. An upload made sooner could hang RHX.
 WIND_DOWN_S = 0.5
+# In an overrun RHX also sends this unasked, again and again, until the controller has stopped.
 NOT_RUNNING = "Board must be running in order to stop"
+STOPPED = (
+    "RHX has stopped running; see its window. If that was during a train, direct current may have flowed: "
+    "check the subject and the electrodes"
+)
 READ_BYTES = 2**20
 
 
@@ -131,7 +135,10 @@ class Link:
         return self._take()
 
     def tell(self, *commands: str) -> Waits[None]:
-        if complaint := (yield from self.ask(commands)):
+        complaint = yield from self.ask(commands)
+        if NOT_RUNNING in complaint:
+            raise DeviceFault(STOPPED)
+        if complaint:
             raise DeviceFault(f"RHX refused a command: {complaint[:200]}")
 
     def get(self, *names: str) -> Waits[list[str]]:
@@ -145,27 +152,29 @@ class Link:
     def stopped(self) -> Waits[bool]:
         """Whether the run has been told to stop, by anyone. It may not have wound down."""
         yield from self.answers()
-        return (yield from self.get("runmode")) == ["Stop"]
+        return "RunMode Stop" in (yield from self.ask(["get runmode"]))
 
-    def require_no_dialog(self) -> None:
+    def require_run_ended(self) -> None:
         if self.running:  # after `stop`
-            raise DeviceFault("RHX is showing an error in its window; read it, and close it")
+            raise DeviceFault("RHX has not ended its last run; close any error in its window, or restart it")
 
     def run(self) -> None:
         """RHX holds back the rest of this write until the run has wound down, whoever ends it."""
-        self.require_no_dialog()
+        self.require_run_ended()
         self.running = True
         self.port.write("set runmode run;get version;")
 
     def stop(self) -> Waits[None]:
         """Not during a train: a phase would stay on. It goes out even while a write is unanswered."""
-        ours, stops, again_ns, down_ns = self.running, 0, 0.0, math.inf
+        ours, stops, again_ns = self.running, 0, 0.0
+        refusals, quiet_ns = 0, 0.0
         while not stops or self.running or self._unanswered():
-            if self._heard.count(NOT_RUNNING) >= stops > 0:  # RHX had stopped already
-                down_ns = min(down_ns, self._clock.live_ns() + WIND_DOWN_S * 1e9)
-                if self._clock.live_ns() >= down_ns and not self._unanswered():
-                    break  # after an overrun, the run's end is held back until someone closes a dialog
-            if self._clock.live_ns() >= again_ns:  # one that RHX read together with a run is held back too
+            if (count := self._heard.count(NOT_RUNNING)) > refusals:
+                refusals, quiet_ns = count, self._clock.live_ns() + WIND_DOWN_S * 1e9
+            if refusals >= stops > 0 and not self._unanswered():
+                if self._clock.live_ns() >= quiet_ns:
+                    break  # after an overrun, a dialog or a stuck thread keeps RHX from reporting the end
+            elif self._clock.live_ns() >= again_ns:  # one that RHX read together with a run is held back too
                 self._write("set runmode stop;")
                 stops, again_ns = stops + 1, self._clock.live_ns() + STOP_AGAIN_S * 1e9
             yield

@@ -89,7 +89,8 @@ class Program:
             self.running, self.stalled, self._wound_down_ns = False, False, self._now_ns + WIND_DOWN_NS
 
     def overrun(self) -> None:
-        self.stop()
+        """RHX orders its stop at each report of a full buffer, and the client hears the refusals."""
+        self.hear("set runmode stop;" * 3)
         self.dialog = True
 
     def power_off(self) -> None:
