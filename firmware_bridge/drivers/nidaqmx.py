@@ -77,7 +77,9 @@ class Daq(RemoteDriver):
         volts = [[code * code_v for code in codes] for codes in outputs]
         with self._faults():
             self._task = self._api.Task()
-            self._add_outputs(self._task)
+            channels = self._add_outputs(self._task)
+            with suppress(self._api.errors.DaqError):  # not every card can go to zero when its task ends
+                channels.ao_idle_output_behavior = self._api.constants.AOIdleOutputBehavior.ZERO_VOLTS
             self._set_clock(self._task, len(volts[0]))
             yield
             data = volts if len(volts) > 1 else volts[0]  # a list of one list is refused

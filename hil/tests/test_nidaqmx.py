@@ -100,6 +100,13 @@ def test_a_crash_leaves_direct_current_until_the_next_connect(desk):
     assert not desk.card.live
 
 
+def test_a_crash_leaves_no_current_on_a_card_that_can_idle_at_zero(desk):
+    desk.card.has_idle_setting = True
+    desk.begin()
+    desk.card.clear_tasks_of(lambda _: True)
+    assert not desk.card.live
+
+
 def test_an_abort_writes_zero(desk):
     desk.begin()
     assert desk.driver.abort() == Outcome.CUT_SHORT
@@ -218,9 +225,8 @@ def plain(value):
 
 
 def test_the_stand_ins_constants_and_modules_are_the_real_ones(real):
-    assert set(map(plain, stand_in.constants.AcquisitionType)) <= set(
-        map(plain, real.constants.AcquisitionType)
-    )
+    for ours in stand_in.constants.AcquisitionType, stand_in.constants.AOIdleOutputBehavior:
+        assert set(map(plain, ours)) <= set(map(plain, getattr(real.constants, ours.__name__)))
     assert all(hasattr(real, name) for name in stand_in.__all__)
     assert issubclass(real.errors.DaqError, real.errors.Error)
     assert real.error_codes.DAQmxErrors.PAL_RESOURCE_RESERVED == RESERVED

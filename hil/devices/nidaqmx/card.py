@@ -21,6 +21,7 @@ class Task:
     buffer: list[list[float]] = field(default_factory=list)
     began_ns: int | None = None
     generated: int = 0
+    idles_at_zero: bool = False
 
 
 class Card:
@@ -28,7 +29,7 @@ class Card:
         self._stimulators, self._now_ns, self._ids = Stimulators(MA_PER_VOLT, emit), now_ns, count()
         self.tasks: dict[int, Task] = {}
         self.volts = {1: 0.0, 2: 0.0}
-        self.timebase_ns, self.simulated = 50, False
+        self.timebase_ns, self.simulated, self.has_idle_setting = 50, False, False
 
     @property
     def live(self) -> bool:
@@ -82,6 +83,11 @@ class Card:
         task.most_v = most_v
         return BITS
 
+    def set_idle(self, id: int, at_zero: bool) -> None:
+        if not self.has_idle_setting:
+            raise ValueError("-200452: the device does not support that property")
+        self._task(id).idles_at_zero = at_zero
+
     def set_clock(self, id: int, rate_hz: float, samples: int | None) -> None:
         task = self._task(id)
         task.step_ns, task.samples = round(1e9 / rate_hz / self.timebase_ns) * self.timebase_ns, samples
@@ -116,11 +122,12 @@ class Card:
         return not _playing(task := self._task(id)), task.generated
 
     def clear(self, id: int) -> None:
-        """The outputs stay where they were."""
+        """The outputs stay where they were, unless the task says otherwise."""
         self.advance()
         if _playing(self._task(id)):
             self._stimulators.end(self._now_ns())
-        del self.tasks[id]
+        if (task := self.tasks.pop(id)).idles_at_zero:
+            self.volts |= dict.fromkeys(task.outputs, 0.0)
 
     def _task(self, id: int) -> Task:
         if id not in self.tasks:

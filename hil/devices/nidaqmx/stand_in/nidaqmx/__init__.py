@@ -12,12 +12,22 @@ __all__ = ["Task", "constants", "errors", "system"]
 
 
 class AOChannel:
-    def __init__(self, bits: int) -> None:
-        self._bits = bits
+    def __init__(self, id: int, bits: int) -> None:
+        self._id, self._bits = id, bits
+        self._idle = constants.AOIdleOutputBehavior.MAINTAIN_EXISTING_VALUE
 
     @property
     def ao_resolution(self) -> float:
         return float(self._bits)
+
+    @property
+    def ao_idle_output_behavior(self) -> constants.AOIdleOutputBehavior:
+        return self._idle
+
+    @ao_idle_output_behavior.setter
+    def ao_idle_output_behavior(self, idle: constants.AOIdleOutputBehavior) -> None:
+        link.call("set_idle", self._id, idle == constants.AOIdleOutputBehavior.ZERO_VOLTS)
+        self._idle = idle
 
 
 class _Part:
@@ -34,7 +44,7 @@ class AOChannelCollection(_Part):
     ) -> AOChannel:
         bits = link.call("add", self._id, physical_channel, min(-min_val, max_val))
         self._channels += len(physical_channel.split(","))
-        return AOChannel(bits)
+        return AOChannel(self._id, bits)
 
 
 class Timing(_Part):
