@@ -7,12 +7,13 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.fft import irfft, next_fast_len, rfft
 
 from stimloop.daemon.recording.buffer import CLOCK_DRIFT
 from stimloop.daemon.recording.readings import EARLY_S, LATE_S, Cut, align, pulse_length_s, pulse_times_s
 from stimloop.daemon.recording.timestamps import MOST_HIDDEN_S
 from stimloop.firmware_bridge.stimulus import Stimulus
-from stimloop.models.arrays import Floats, Singles
+from stimloop.models.arrays import Singles
 
 MOST_PERIODS = 200  # over more, a drift could pass for a whole period
 ELSEWHERE = 1.3  # times better must an artefact fit at another time, to count as moved
@@ -47,8 +48,8 @@ def _rate_by_pulses_hz(samples_uv: Singles, rate_hz: float, sent_s: float, train
         return rate_hz
     first, end = (round(at_s * rate_hz) for at_s in (sent_s - EARLY_S, sent_s + LATE_S + pulses_s[-1]))
     steps = _steps(samples_uv[:, max(0, first) : end])
-    energy = ((steps / np.maximum(steps.mean(axis=1, keepdims=True), 1e-9)) ** 2).sum(axis=0)
-    repeats = np.fft.irfft(np.abs(np.fft.rfft(energy, 2 * len(energy))) ** 2)
+    energy = ((steps / np.maximum(steps.mean(axis=1, keepdims=True), 1e-9)) ** 2).sum(axis=0, dtype=float)
+    repeats = irfft(np.abs(rfft(energy, 2 * next_fast_len(len(energy), real=True))) ** 2)
     half, period_s = len(pulses_s) // 2, pulses_s[1] - pulses_s[0]
     for periods in (min(half, MOST_PERIODS), half):
         lag = periods * period_s * rate_hz
@@ -76,5 +77,6 @@ def _in_step(samples_uv: Singles, rate_hz: float, start_s: float, train: Stimulu
     return bool((fits.max(axis=1) <= ELSEWHERE * fits[:, reach - 1 : reach + 2].max(axis=1)).all())
 
 
-def _steps(samples_uv: Singles) -> Floats:
-    return np.asarray(np.nan_to_num(np.abs(np.diff(samples_uv))), np.float64)
+def _steps(samples_uv: Singles) -> Singles:
+    steps: Singles = np.fmax(np.abs(np.diff(samples_uv)), 0)  # a gap has none
+    return steps
