@@ -60,12 +60,14 @@ def align(
     if few and ecg_channel:
         samples_uv = np.delete(samples_uv, ecg_channel - 1, axis=0)
     # The first pulses and the last, so that a shift by whole periods scores less.
-    places = starts[:, None] + np.unique([*pulses[:8], *pulses[-8:]])
-    steps = np.nan_to_num(np.abs(samples_uv[:, places] - samples_uv[:, places - 1]))
-    usual = np.maximum(np.median(steps.mean(axis=2), axis=1, keepdims=True), 1e-9)
-    # A period is seldom whole samples, so an edge may show a sample early.
-    steps[:, 1:] = np.maximum(steps[:, 1:], steps[:, :-1])
-    clarity = (steps.mean(axis=2) / usual).max(axis=0, initial=0)
+    chosen = np.unique([*pulses[:8], *pulses[-8:]])
+    exact, loose = np.zeros((2, len(samples_uv), len(starts)), np.float32)
+    for first in starts[0] + chosen:
+        steps = np.fmax(np.abs(np.diff(samples_uv[:, first - 1 : first + len(starts)])), 0)  # a gap has none
+        exact += steps
+        # A period is seldom whole samples, so an edge may show a sample early.
+        loose[:, 1:] += np.maximum(steps[:, 1:], steps[:, :-1])
+    clarity = (loose / np.maximum(np.median(exact, axis=1, keepdims=True), 1e-9)).max(axis=0, initial=0)
     if clarity.max() < CLEAR:
         return None
     best, width = int(clarity.argmax()), round(pulse_length_s(train) * rate_hz) + 1
