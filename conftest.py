@@ -1,4 +1,5 @@
 import base64
+import json
 import os
 import re
 import shutil
@@ -100,3 +101,18 @@ def words_in_plots():
         return [each.text for svg in plots for each in ElementTree.fromstring(svg).iterfind(".//{*}text")]
 
     return words
+
+
+@pytest.fixture
+def measure(capsys):
+    """Runs that verb here. Gives its JSON, or the text of its refusal."""
+
+    from stimloop.cli import main
+
+    def run(*args):
+        failed = main(["measure", *map(str, args), "--json"])
+        out, err = capsys.readouterr()
+        assert not (failed and out)
+        return err if failed else json.loads(out)
+
+    return run

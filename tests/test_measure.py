@@ -1,29 +1,16 @@
 """`stimloop measure`, on each kind of file."""
 
-import json
-
 import edfio
 import numpy as np
 import pytest
 
 from benchmarks.signals import add_train, synthetic_ecg
-from stimloop.cli import main
 from stimloop.daemon.tables import recording_files
 from stimloop.daemon.tables.reading import Sheet, read_array
+from stimloop.daemon.tables.recording_files import channel
 
 TRAIN = ["--train-s", 10, 15]
 NERVE = ["ecap", "--pulse-at-s", 0, "--pulse-ms", 0.2, "--window-ms", 3, 8, "--time", "time_ms"]
-
-
-@pytest.fixture
-def measure(capsys):
-    def run(*args):
-        failed = main(["measure", *map(str, args), "--json"])
-        out, err = capsys.readouterr()
-        assert not (failed and out)
-        return err if failed else json.loads(out)
-
-    return run
 
 
 @pytest.fixture
@@ -130,11 +117,6 @@ def test_the_fast_reader_agrees_with_the_slow(tmp_path, delimiter, tail):
 
 def test_channels_and_size(files, measure, monkeypatch):
     assert "--channel: x, ecg_mV" in measure(files / "a.edf", "heart_rate")
-    monkeypatch.setattr(recording_files, "MAX_SAMPLES", 1000)
-    for name in ("a.edf", "a.hea"):
-        assert "over the limit" in measure(files / name, "heart_rate")
-
-
-def test_a_wfdb_header_with_no_unit_gives_none(files):
-    (files / "a.hea").write_text("a 1 1000 15000\na.dat 16\n")
-    assert recording_files.read(files / "a.hea").unit is None
+    assert "it has: x, ecg_mV" in measure(files / "a.edf", "heart_rate", "--channel", "II")
+    monkeypatch.setattr(channel, "MAX_SAMPLES", 1000)
+    assert "over the limit" in measure(files / "a.hea", "heart_rate", *TRAIN)

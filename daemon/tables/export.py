@@ -69,7 +69,10 @@ def table(session: Session) -> tuple[list[str], list[list[Cell]]]:
 
 
 def write_csv(session: Session, file: TextIO) -> None:
-    names, rows = table(session)
+    write_table(*table(session), file)
+
+
+def write_table(names: list[str], rows: list[list[Cell]], file: TextIO) -> None:
     csv.writer(file, lineterminator="\n").writerows(map(_cell, row) for row in [list[Cell](names), *rows])
 
 

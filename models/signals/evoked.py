@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import i0
 
-from stimloop.models.arrays import Floats, Ints
+from stimloop.models.arrays import Bools, Floats, Ints
 from stimloop.models.signals.trace import Trace, Unusable, at_rail
 from stimloop.models.signals.windows import Evoked
 
@@ -25,14 +25,14 @@ class Size(NamedTuple):
     noise: float  # the SD left in the smoothed average
 
 
-def ecap(trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked) -> Size:
-    """A compound action potential, averaged over pulses of one polarity."""
-    return _size(trace, pulses_s, pulse_s, spec, degree=2)
+def ecap(trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked, used: Bools | None = None) -> Size:
+    """A compound action potential, averaged over pulses of one polarity, or those that are `used`."""
+    return _size(trace, pulses_s, pulse_s, spec, used, degree=2)
 
 
-def emg(trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked) -> Size:
+def emg(trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked, used: Bools | None = None) -> Size:
     """A muscle's wave is slow enough for a flexible fit to follow it, so this fit is stiffer."""
-    return _size(trace, pulses_s, pulse_s, spec, degree=1)
+    return _size(trace, pulses_s, pulse_s, spec, used, degree=1)
 
 
 def waveform(trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked) -> tuple[Floats, Floats]:
@@ -43,8 +43,23 @@ def waveform(trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked) ->
     return times_ms, mean - _artefact(times_ms, mean, degree=2)
 
 
-def _size(trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked, degree: int) -> Size:
+def sweep_ms(spec: Evoked) -> float:
+    """How much of the trace after a pulse is used: well past the window, so that other waves weigh little."""
+    return max(3 * spec.span_ms[1], 15)
+
+
+def recorded(trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked) -> Bools:
+    """The sweeps that are whole and not flat. Clipped ones stay, since a mean without them would be low."""
+    sweeps = _sweeps(trace, np.asarray(pulses_s, dtype=np.float64), pulse_s, spec)[1]
+    return np.asarray(np.isfinite(sweeps).all(axis=1) & (sweeps != sweeps[:, :1]).any(axis=1))
+
+
+def _size(
+    trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked, used: Bools | None, degree: int
+) -> Size:
     times_ms, sweeps = _sweeps(trace, np.asarray(pulses_s, dtype=np.float64), pulse_s, spec)
+    if used is not None:
+        sweeps = sweeps[used]
     low_ms, high_ms = spec.span_ms
     window = np.flatnonzero((times_ms >= low_ms - 1e-9) & (times_ms <= high_ms + 1e-9))
     if len(window) < 3:
@@ -81,7 +96,7 @@ def _size(trace: Trace, pulses_s: ArrayLike, pulse_s: float, spec: Evoked, degre
 
 
 def _sweeps(trace: Trace, pulses_s: Floats, pulse_s: float, spec: Evoked) -> tuple[Floats, Floats]:
-    """Each pulse's aftermath, to well past the window, so that other waves are a small part of the fit."""
+    """Times in ms, and a row of samples after each pulse."""
     per_ms, (low_ms, high_ms) = trace.rate_hz / 1000, spec.span_ms
     onsets = np.rint(pulses_s * trace.rate_hz).astype(np.int64)
     needed = math.floor(high_ms * per_ms + 1e-6) + 1
@@ -95,7 +110,7 @@ def _sweeps(trace: Trace, pulses_s: Floats, pulse_s: float, spec: Evoked) -> tup
     # Half a period, because a pulse of the other polarity may come there.
     room = min(max(needed, period // 2 - 1) if len(onsets) > 1 else period, len(trace.samples) - onsets[-1])
     first = math.ceil(max(1000 * pulse_s + SETTLE_MS, low_ms / 8) * per_ms - 1e-6)
-    offsets = np.arange(first, min(room, round(max(3 * high_ms, 15) * per_ms)))
+    offsets = np.arange(first, min(room, round(sweep_ms(spec) * per_ms)))
     return offsets / per_ms, trace.samples[onsets[:, None] + offsets].astype(np.float64)
 
 

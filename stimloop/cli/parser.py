@@ -70,7 +70,7 @@ def parser() -> ArgumentParser:
     sub.add_argument("participant", type=count, help="their number, from 1")
     sub.add_argument("montages", nargs="+", metavar="MONTAGE", help="in the same order for everyone")
 
-    _measure_options(verb("measure", "recordings", "measure a recording in a CSV, WFDB or EDF file", "file"))
+    _measure_options(verb("measure", "recordings", "measure one trial or every trial of a recording", "file"))
 
     gate = verb("gate", "services", "run the safety gate, which holds the device", "rig", reports=False)
     help = "run an emulated stimulator, reached as DIR/device.toml says"
@@ -214,9 +214,12 @@ def _electrodes_option(sub: ArgumentParser, option: str, help: str) -> None:
 
 
 def _measure_options(sub: ArgumentParser) -> None:
-    sub.epilog = "Times are on the file's clock. Limits: 64 MiB of CSV; 50 million samples of WFDB or EDF."
-    sub.add_argument("measure", choices=["heart_rate", "ecap", "emg"])
+    sub.epilog = "Times are on the file's clock. A text file may have up to 64 MiB."
+    what = sub.add_mutually_exclusive_group(required=True)
+    what.add_argument("measure", nargs="?", choices=["heart_rate", "ecap", "emg"])
+    what.add_argument("--list", action="store_true", help="name the file's channels and events instead")
     sub.add_argument("--channel", help="its name; needed for CSV, or if the file has several")
+    sub.add_argument("--segment", type=count, help="its number, in a file whose clock starts again")
     clock = sub.add_mutually_exclusive_group()
     clock.add_argument("--time", help="a CSV column whose name ends in s, ms or us (default: time_s)")
     clock.add_argument("--rate-hz", type=finite, help="for a CSV file with no time column")
@@ -226,6 +229,19 @@ def _measure_options(sub: ArgumentParser) -> None:
     pulses.add_argument("--pulse-hz", type=finite, help="pulses at this rate, from the train's start")
     pulses.add_argument("--pulse-at-s", type=finite, nargs="+", metavar="ONSET")
     sub.add_argument("--pulse-ms", type=finite, help="the length of one pulse, with all its phases")
+    group = sub.add_argument_group("a table of every trial")
+    source = group.add_mutually_exclusive_group()
+    source.add_argument(
+        "--events", nargs="+", metavar="NAME", help="these mark the pulses; * matches any text"
+    )
+    source.add_argument("--sync", metavar="CHANNEL", help="this channel marks the pulses")
+    group.add_argument("--sync-level", type=finite, help="a pulse passes this, in that channel's unit")
+    group.add_argument("--between-s", type=finite, help="a pause this long begins a trial (default: 0.75)")
+    group.add_argument("--length-s", type=finite, help="of each train, if only its start is marked")
+    group.add_argument(
+        "--settings", metavar="FILE", help="a row for each trial; its start_s column can stand in for marks"
+    )
+    group.add_argument("--output", metavar="FILE", help="a new CSV file (default: standard output)")
     group = sub.add_argument_group("heart_rate")
     group.add_argument("--baseline-s", type=finite, help="before the train (default: 10)")
     group.add_argument(
