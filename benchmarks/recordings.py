@@ -17,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from stimloop.daemon.tables.recording_files import read
+from stimloop.daemon.tables.reading import read_array
 from stimloop.models.arrays import Floats, Ints
 from stimloop.models.signals import evoked
-from stimloop.models.signals.trace import Unusable
+from stimloop.models.signals.trace import Trace, Unusable
 from stimloop.models.signals.windows import Evoked
 
 RATE_HZ, CHANNELS, LENGTH_S, TRIALS, PULSES = 30_000, 32, 3600, 50, 20
@@ -119,7 +119,7 @@ def long_intan(folder: Path) -> list[str]:
             steps = 10 * np.isin(stamps, np.rint(pulses_s * RATE_HZ))
             file.seek(len(header) + stamps[0] // RHS_BLOCK * size)
             file.write(rhs_blocks(stamps, samples_uv, steps, CHANNELS).tobytes())
-    return [str(path), "--channel", "A-007", "--sync", "DIGITAL-IN-01"]
+    return [str(path), "A-007", "--sync", "DIGITAL-IN-01"]
 
 
 def long_open_ephys(folder: Path) -> list[str]:
@@ -131,18 +131,26 @@ def long_open_ephys(folder: Path) -> list[str]:
     for stamps, _, samples_uv in trials:
         data = np.memmap(stream / "continuous.dat", "<i2", "r+", shape=(count, CHANNELS))
         data[stamps] = np.rint(samples_uv / UV_PER_COUNT)[:, None]
-    return [str(stream.parents[1] / "structure.oebin"), "--channel", "CH8", "--events", "*/TTL/1"]
+    return [str(stream.parents[1] / "structure.oebin"), "CH8", "--events", "*/TTL/1"]
 
 
 def long_recording(name: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        path, *options = {"intan": long_intan, "open_ephys": long_open_ephys}[name](Path(folder))
-        # A child's ru_maxrss starts from its parent's, so it reports its own peak.
-        code = "import sys, stimloop.cli as c; c.main(); sys.stderr.write(open('/proc/self/status').read())"
-        command = [sys.executable, "-c", code, "measure", path, *MEASURE, *options, "--json"]
-        began_s = time.perf_counter()
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
-        took_s = time.perf_counter() - began_s
+        path, channel, *marks = {"intan": long_intan, "open_ephys": long_open_ephys}[name](Path(folder))
+        table = Path(folder, "starts.csv")
+        table.write_text("start_s\n" + "".join(f"{trial(i)[1][0]}\n" for i in range(TRIALS)))
+        for options in (["--settings", str(table), "--length-s", "2", "--pulse-hz", "10"], marks):
+            run(f"{name}, {options[0]}", [path, *MEASURE, "--channel", channel, *options])
+
+
+def run(name: str, arguments: list[str]) -> None:
+    # A child's ru_maxrss starts from its parent's, so it reports its own peak.
+    code = "import sys, stimloop.cli as c; c.main(); sys.stderr.write(open('/proc/self/status').read())"
+    began_s = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", code, "measure", *arguments, "--json"], capture_output=True, text=True
+    )
+    took_s = time.perf_counter() - began_s
     if not done.stdout:
         raise SystemExit(done.stderr.splitlines()[0])
     sizes_uv = [row["response"] for row in json.loads(done.stdout)["trials"]]
@@ -155,11 +163,10 @@ def mep_sizes_uv(folder: Path, record: str) -> tuple[Floats, Floats]:
     """Each sweep's size, NaN if it is refused, and its authors'."""
     with (folder / "sweeps.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["record"] == record]
-    ours = []
-    for row in rows:
-        channel = read(folder / f"{record}.csv", f"sweep{row['sweep']}_uV", "time_ms")
-        try:
-            size = evoked.emg(channel.trace, [-channel.runs[0].first_s], 0.001, Evoked(window_ms=(15, 60)))
+    ours, names = [], [f"sweep{row['sweep']}_uV" for row in rows]
+    for sweep_uv in read_array(folder / f"{record}.csv", names)[1].T:
+        try:  # at 3 kHz, from 50 ms before the pulse
+            size = evoked.emg(Trace(sweep_uv, 3000), [0.05], 0.001, Evoked(window_ms=(15, 60)))
             ours.append(size.peak_to_peak)
         except Unusable:
             ours.append(np.nan)
