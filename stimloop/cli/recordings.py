@@ -228,7 +228,7 @@ def _marked(args: Namespace, recording: Recording, settings: Settings | None) ->
         raise Refusal(f"{args.file}: {args.sync} shows no pulse; check the channel and --sync-level")
     if settings and len(settings.rows) != len(trains):
         raise Refusal(
-            f"{settings.path} has {len(settings.rows)} rows, but the recording has {len(trains)} trials; "
+            f"{settings.sheet.path} has {len(settings.rows)} rows, but the recording has {len(trains)} trials; "
             "leave out --settings to see them, and then mend the table or --between-s"
         )
     return trains
@@ -236,7 +236,7 @@ def _marked(args: Namespace, recording: Recording, settings: Settings | None) ->
 
 def _listed(settings: Settings | None) -> list[Train]:
     assert settings is not None
-    return [Train(start_s, start_s, np.array([start_s])) for start_s in settings.times_s("start_s")]
+    return [Train(start_s, start_s, np.array([start_s])) for start_s in settings.starts_s()]
 
 
 def _with_lengths(args: Namespace, trains: list[Train]) -> list[Train]:
