@@ -167,6 +167,10 @@ def test_a_wfdb_channel_has_only_its_own_unit(tmp_path, emg, gain, message):
     assert message in emg(tmp_path / "a.hea", "emg", ["--pulse-at-s", 1.5])
 
 
+def test_a_monitors_rate_is_not_taken_for_an_ecg(tmp_path, measure):
+    assert "is a rate, in BPM" in measure(patched_edf(tmp_path, unit=b"BPM"), "heart_rate")
+
+
 def test_formats_that_leave_the_unit_unknown(tmp_path, emg):
     path, name, options = writers.tdt(tmp_path)
     assert "states no unit" in emg(path, name, options[:2])

@@ -25,6 +25,7 @@ MIN_RATE_HZ, MAX_RATE_HZ = 250, 100_000
 BETWEEN_S = 0.75  # so that 2 Hz is a train, and 1 Hz is single pulses
 HEART_OPTIONS = ("baseline_s", "window_s")
 EVOKED_OPTIONS = ("window_ms", "velocity_m_s", "fibre", "distance_mm", "max_noise_uv")
+RATE_UNITS = ("bpm", "/min", "1/min", "hz")
 MAX_BAD_LINES = 10
 
 # Takes a train, and the time from the end of the one before to the start of the next.
@@ -43,6 +44,8 @@ def measure(args: Namespace) -> None:
                 f"{args.file}: {channel.rate_hz:g} Hz is outside {MIN_RATE_HZ} to {MAX_RATE_HZ} Hz; "
                 "check the unit of time, or resample"
             )
+        if args.measure == "heart_rate" and channel.unit.strip().lower() in RATE_UNITS:
+            raise Refusal(f"{args.file}: this channel is a rate, in {channel.unit.strip()}; choose the ECG")
         meter = Meter(channel, args.full_scale, (args.pulse_ms or 0) / 1000)
         try:
             if is_table:
