@@ -19,6 +19,7 @@ import edfio
 import numpy as np
 import pytest
 
+from benchmarks.recordings import emg_uv
 from benchmarks.signals import add_train, synthetic_ecg
 from stimloop import Optimizer, Study
 from stimloop.cli import main
@@ -50,7 +51,7 @@ RUN = {
     "docs/reference/export.md": 1,
     "docs/reference/measures.md": 1,  # by hil/tests/test_own_measure.py
     "docs/reference/python.md": 2,
-    "docs/reference/signals.md": 1,
+    "docs/reference/recording-files.md": 2,
     "docs/reference/simulators.md": 1,
     "docs/reference/sines.md": 1,
     "docs/reference/socket.md": 3,  # by hil/tests/test_socket_examples.py
@@ -282,7 +283,13 @@ def test_measuring_a_file(here):
     t_ms = np.arange(-30, 600) / 30
     uv = 50 * np.sin(np.pi * t_ms) * (abs(t_ms - 5) < 1) + np.random.default_rng(0).normal(0, 0.5, 630)
     np.savetxt("cuff.csv", np.c_[t_ms, uv], delimiter=",", header="time_ms,ch1_uV", comments="")
-    run_page("docs/reference/signals.md", "measure")
+    times_s, pulses_s = np.arange(36_000) / 4000, np.arange(1, 9)
+    muscle = {"emg": emg_uv(times_s, pulses_s, 100 * pulses_s), "ttl": 1.0 * np.isin(times_s, pulses_s)}
+    signals = [edfio.EdfSignal(x, 4000, label=name, physical_dimension="uV") for name, x in muscle.items()]
+    edfio.Edf(signals).write("muscle.edf")
+    page = "docs/reference/recording-files.md"
+    subprocess.run(["sh", "-c", blocks(page, "sh")[1].splitlines()[0]], check=True)
+    run_page(page, "measure", "analyze")
 
 
 def test_simulating(here):
