@@ -107,12 +107,30 @@ def test_truncated_files(files, measure, name, damaged, size):
     assert "not readable as" in measure(files / name, "heart_rate", "--channel", "ecg_mV")
 
 
-@pytest.mark.parametrize("delimiter", [",", ";", "\t", "|"])
-@pytest.mark.parametrize("tail", ["", "\n\n4,5,6", "\n4,,6", "\n4,NaN,6\n"])
-def test_the_fast_reader_agrees_with_the_slow(tmp_path, delimiter, tail):
-    path = tmp_path / "t.csv"
-    path.write_text(f"A title\na,b,c\n1.500,-2e3,3\n.5,+7,9{tail}".replace(",", delimiter))
-    np.testing.assert_equal(read_array(path, ["b", "a"]), Sheet(path, ["a"])._array_by_cell(["b", "a"]))
+@pytest.mark.parametrize(("delimiter", "mark"), [(",", "."), (";", "."), (";", ","), ("\t", ","), ("|", ".")])
+@pytest.mark.parametrize("tail", ["", "\n\n4,5,6\n,,", "\n4,,6", "\n#N/A,NaN,é #\n", '\n"4", 1.250 ,"x,y"'])
+def test_a_long_table_is_read_at_once_to_the_same_values(tmp_path, delimiter, mark, tail):
+    text = "A title\na,b,c\n1.500,-2e3,3" + "\n.5,+7,text" * 200 + tail
+    (tmp_path / "t.csv").write_text(text.replace(",", delimiter).replace(".", mark), encoding="utf-8")
+    sheet = Sheet(tmp_path / "t.csv", ["b", "a"])
+    np.testing.assert_equal(sheet._array_at_once(["b", "a"]), sheet._array_by_cell(["b", "a"]))
+
+
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [
+        ("1;2", "1.000;2"),
+        ("0,5;2", "1.000;2"),
+        ("1;2", "inf;2"),
+        ("1;2", "1"),
+        ("1;2;", "1;2;3"),
+        ("1;2", "x;2"),
+    ],
+)
+def test_a_fault_late_in_a_long_table_is_refused(tmp_path, first, last):
+    (tmp_path / "t.csv").write_text("a;b\n" + f"{first}\n" * 300 + last)
+    with pytest.raises(ValueError, match="line 302"):
+        read_array(tmp_path / "t.csv", ["a", "b"])
 
 
 def test_channels_and_size(files, measure, monkeypatch):

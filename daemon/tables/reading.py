@@ -4,10 +4,11 @@ import csv
 import io
 import math
 import re
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ WORKBOOK = ".xlsx"
 ENCODINGS = ["utf-8", "windows-1252"]  # tried in turn, if there is no byte-order mark
 MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-"}
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+FIRST_ROWS = 200
 
 
 class Sheet:
@@ -65,18 +67,49 @@ class Sheet:
             yield line, [cells[j] for j in columns]
 
     def array(self, names: list[str]) -> tuple[Ints, Floats]:
-        """The same lines and rows as numbers, with NaN for an empty cell. It is fast on plain numbers."""
-        columns, skipped = self._columns(names), self._header_line
-        body = "".join(self._text.split("\n", skipped)[skipped:]).rstrip()
-        if re.fullmatch(rf"[-+.0-9eENa\n{self._delimiter}]+", body):
-            with suppress(ValueError):  # the slow way reads the rest, or says what is wrong
-                table = np.loadtxt(io.StringIO(body), delimiter=self._delimiter, ndmin=2)
-                whole = (
-                    table.shape == (body.count("\n") + 1, len(self.headings)) and not np.isinf(table).any()
-                )
-                if whole and (self._delimiter == "," or "." not in body or _has_fraction(table[:, columns])):
-                    return skipped + 1 + np.arange(len(table)), table[:, columns]
+        """The same lines and rows as numbers, with NaN for an empty cell."""
+        with suppress(ValueError):  # the slow way reads the rest, or says what is wrong
+            return self._array_at_once(names)
         return self._array_by_cell(names)
+
+    def _array_at_once(self, names: list[str]) -> tuple[Ints, Floats]:
+        """Through NumPy, for a table whose first rows show its width and its decimal mark."""
+        columns, lines = self._columns(names), array("q")
+        first = dict(islice(self.cells(names), FIRST_ROWS))
+        if len(first) < FIRST_ROWS:
+            raise ValueError("it is short")
+        mark = self._decimal_mark(chain(*first.values()))
+
+        def filled() -> Iterator[str]:
+            for line, text in enumerate(io.StringIO(self._text), 1):
+                if line > self._header_line and text.strip(f" \n{self._delimiter}"):
+                    lines.append(line)
+                    yield text
+
+        def number(cell: str) -> float:
+            if ("," in cell and mark != ",") or ("." in cell and mark != "."):
+                raise ValueError("the decimal mark is in doubt")
+            try:
+                return float(cell.replace(",", "."))
+            except ValueError:
+                return _number(cell.strip(), mark)
+
+        width = len(next(self._rows(next(filled()), self._delimiter))[1])
+        lines.pop()
+        kinds = [(str(j), "f8" if j in columns else "U1") for j in range(width)]
+        rows = np.loadtxt(
+            filled(),
+            kinds,
+            comments=None,
+            delimiter=self._delimiter,
+            quotechar='"',
+            converters=dict.fromkeys(columns, number),
+        )
+        table = np.column_stack([rows[str(j)] for j in columns])
+        stray = any((rows[str(j)] != "").any() for j in range(len(self.headings), width))
+        if stray or len(table) != len(lines) or np.isinf(table).any():
+            raise ValueError("a row is not plain")
+        return np.array(lines), table
 
     def _array_by_cell(self, names: list[str]) -> tuple[Ints, Floats]:
         rows = dict(self.cells(names))
@@ -159,11 +192,6 @@ def _first_sheet_as_csv(path: Path, data: bytes) -> str:
     cells = ([cell.replace("\n", " ") if isinstance(cell, str) else cell for cell in row] for row in rows)
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(cells)
     return text.getvalue()
-
-
-def _has_fraction(numbers: Floats) -> bool:
-    """One such as 0.25 shows that points mark decimals, and not thousands."""
-    return bool(((numbers != 0) & (abs(numbers) < 1)).any())
 
 
 def _number(cell: str, mark: str | None) -> float:
