@@ -1,13 +1,14 @@
 """`stimloop measure` on an hour of 32 channels at 30 kHz, and the EMG measure against its authors' sizes.
 
-The long files are sparse and temporary: they hold samples only around their 50 trials. The Intan file
-needs about 4 GB of disk. No library writes Intan's or Open Ephys's format, so this module does.
+The long files are temporary. Open Ephys's is sparse and takes 1 GB of disk, and Intan's takes 14 GB.
+No library writes either format, so this module does.
 """
 
 import argparse
 import csv
 import json
 import os
+import shutil
 import struct
 import subprocess
 import sys
@@ -108,13 +109,16 @@ def true_uv(number: int) -> float:
 
 def long_intan(folder: Path) -> list[str]:
     header, path = rhs_header(RATE_HZ, CHANNELS), folder / "hour.rhs"
-    size = rhs_blocks(*[np.zeros(RHS_BLOCK, np.int64)] * 3, CHANNELS).nbytes
-    with path.open("wb", buffering=0) as file:
+    # With a timestamp in every block, a sparse file would be in a million pieces and slow to delete.
+    blocks = rhs_blocks(np.arange(250 * RHS_BLOCK), *np.zeros((2, 250 * RHS_BLOCK), int), CHANNELS)
+    size, count = blocks.itemsize, LENGTH_S * RATE_HZ // RHS_BLOCK
+    if shutil.disk_usage(folder).free < 1.5 * count * size:
+        raise SystemExit(f"intan: {folder} has too little room for {count * size / 1e9:.0f} GB; set TMPDIR")
+    with path.open("wb") as file:
         file.write(header)
-        file.truncate(len(header) + LENGTH_S * RATE_HZ // RHS_BLOCK * size)
-        for block in range(LENGTH_S * RATE_HZ // RHS_BLOCK):
-            stamps = np.arange(block * RHS_BLOCK, (block + 1) * RHS_BLOCK, dtype="<i4")
-            os.pwrite(file.fileno(), stamps.tobytes(), len(header) + block * size)
+        for _ in range(count // len(blocks)):
+            file.write(blocks.tobytes())
+            blocks["stamp"] += len(blocks) * RHS_BLOCK
         for stamps, pulses_s, samples_uv in map(trial, range(TRIALS)):
             steps = 10 * np.isin(stamps, np.rint(pulses_s * RATE_HZ))
             file.seek(len(header) + stamps[0] // RHS_BLOCK * size)
