@@ -62,7 +62,7 @@ def test_from_a_recording_to_analyze_and_a_warm_start(muscle, measure, tmp_path,
 
 
 def test_text_stays_text_and_numbers_stay_numbers(muscle, measure):
-    settings = "Subject;offset;=cmd;note;side\n" + '007;-1,5;=1+1;"a, ""b"" é";none\n' * 8
+    settings = "Day 1;;;;\nSubject;offset;=cmd;note;side\n" + '007;-1,5;=1+1;"a, ""b"" é";none\n' * 8
     row = table_of(muscle, measure, settings, "--events", "=go", "--length-s", 0.5, "--pulse-hz", 10)[0]
     expected = {
         "subject": "007",

@@ -39,7 +39,7 @@ class Sheet:
         ]
         wanted = set(map(heading, names))
         self._delimiter, self._header_line, self.headings = max(
-            options, key=lambda option: (len(wanted & set(option[2])), len(option[2]))
+            options, key=lambda option: (len(wanted & set(option[2])), sum(map(bool, option[2])))
         )
         while self.headings and not self.headings[-1]:
             self.headings.pop()

@@ -231,8 +231,8 @@ def _marked(args: Namespace, recording: Recording, settings: Settings | None) ->
         raise Refusal(f"{args.file}: {args.sync} shows no pulse; check the channel and --sync-level")
     if settings and len(settings.rows) != len(trains):
         raise Refusal(
-            f"{settings.sheet.path} has {len(settings.rows)} rows, but the recording has {len(trains)} trials; "
-            "leave out --settings to see them, and then mend the table or --between-s"
+            f"{settings.sheet.path} has {len(settings.rows)} rows, but the recording has {len(trains)} "
+            "trials; leave out --settings to see them, and then mend the table or --between-s"
         )
     return trains
 
