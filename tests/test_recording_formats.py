@@ -61,7 +61,7 @@ def test_tdt_with_a_file_for_each_channel(tmp_path):
 
 
 def test_listing(tmp_path, measure):
-    found = measure(writers.spike2(tmp_path)[0], "--list")
+    found = measure(writers.spike2(tmp_path)[0], "list")
     assert found == {"channels": ["emg"], "events": {"Trig": pytest.approx(PULSES_S)}}
 
 

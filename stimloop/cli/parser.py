@@ -215,9 +215,9 @@ def _electrodes_option(sub: ArgumentParser, option: str, help: str) -> None:
 
 def _measure_options(sub: ArgumentParser) -> None:
     sub.epilog = "Times are on the file's clock. A text file may have up to 64 MiB."
-    what = sub.add_mutually_exclusive_group(required=True)
-    what.add_argument("measure", nargs="?", choices=["heart_rate", "ecap", "emg"])
-    what.add_argument("--list", action="store_true", help="name the file's channels and events instead")
+    sub.add_argument(
+        "measure", choices=["heart_rate", "ecap", "emg", "list"], help="list names its channels and events"
+    )
     sub.add_argument("--channel", help="its name; needed for CSV, or if the file has several")
     sub.add_argument("--segment", type=count, help="its number, in a file whose clock starts again")
     clock = sub.add_mutually_exclusive_group()

@@ -36,7 +36,7 @@ def measure(args: Namespace) -> None:
     is_table = bool(args.events or args.sync or args.settings)
     _check_options(args, is_table)
     with opened(Path(args.file), args.time, args.rate_hz, args.segment) as recording:
-        if args.list:
+        if args.measure == "list":
             return _list(args, recording)
         channel = recording.channel(args.channel)
         if not 0.999 * MIN_RATE_HZ <= channel.rate_hz <= 1.001 * MAX_RATE_HZ:
@@ -66,7 +66,7 @@ def _check_options(args: Namespace, is_table: bool) -> None:
             if getattr(args, name) is not None:
                 raise Refusal(f"{_flag(name)} {why}; leave it out")
 
-    if not args.list:
+    if args.measure != "list":
         others = (*EVOKED_OPTIONS, "unit") if args.measure == "heart_rate" else HEART_OPTIONS
         forbid(others, f"does not apply to {args.measure}")
     if is_table:

@@ -13,7 +13,7 @@ import numpy as np
 from stimloop.daemon.tables.recording_files import edf, neo_formats, nwb, tdt_blocks, text, wfdb_records, xdf
 from stimloop.daemon.tables.recording_files.channel import Channel, Contents, Run
 from stimloop.models.arrays import Floats
-from stimloop.service.errors import Refusal
+from stimloop.service.errors import Refusal, install_hint
 
 TEXT = (".csv", ".tsv", ".txt")
 SEGMENTED = {
@@ -146,12 +146,14 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
     except Refusal as error:
         raise Refusal(f"{path}: {error}") from None
     except ImportError as error:
-        raise Refusal(f"{path}: {error}; install stimloop with its files extra") from None
+        raise Refusal(f"{path}: {error}; {install_hint('files')}") from None
     except Exception as error:
         cause = " ".join(str(error).split())[:300] or type(error).__name__
         raise Refusal(f"{path}: not readable as {kind} ({cause}); copy or export it again") from None
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - MAX_LISTED} more, which --list shows" if len(names) > MAX_LISTED else ""
-    return (", ".join(names[:MAX_LISTED]) or "none") + more
+    shown = ", ".join(names[:MAX_LISTED]) or "none"
+    if len(names) > MAX_LISTED:
+        return f"{shown} and more, which `stimloop measure FILE list` shows"
+    return shown
