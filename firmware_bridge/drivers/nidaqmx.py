@@ -50,6 +50,7 @@ class Daq(RemoteDriver):
         super().__init__(settings, clock)
         self._settings, self._api = settings, api
         self._task: Any = None
+        self._idles_at_zero = False
 
     def connect(self) -> Capabilities:
         settings, self._block = self._settings, None
@@ -70,7 +71,18 @@ class Daq(RemoteDriver):
                 if (bits := self._add_outputs(task).ao_resolution) != settings.dac_bits:
                     raise DeviceFault(f"{settings.name} has {bits:g} bits; set dac_bits to that")
                 self._set_clock(task, 2)
+            self._idles_at_zero = self._can_idle_at_zero()
             return replace(settings.declared(), serial=f"{card.product_type} {card.serial_num:08X}")
+
+    def _can_idle_at_zero(self) -> bool:
+        """A card may refuse the setting only when its task is verified, as reading the clock's rate does."""
+        with suppress(self._api.errors.DaqError), closing(self._api.Task()) as task:
+            self._add_outputs(
+                task
+            ).ao_idle_output_behavior = self._api.constants.AOIdleOutputBehavior.ZERO_VOLTS
+            self._set_clock(task, 2)
+            return True
+        return False
 
     def _load(self, outputs: list[list[int]]) -> Iterator[None]:
         code_v = self._settings.dac().code_v
@@ -78,7 +90,7 @@ class Daq(RemoteDriver):
         with self._faults():
             self._task = self._api.Task()
             channels = self._add_outputs(self._task)
-            with suppress(self._api.errors.DaqError):  # not every card can go to zero when its task ends
+            if self._idles_at_zero:
                 channels.ao_idle_output_behavior = self._api.constants.AOIdleOutputBehavior.ZERO_VOLTS
             self._set_clock(self._task, len(volts[0]))
             yield

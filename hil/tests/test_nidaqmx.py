@@ -102,6 +102,7 @@ def test_a_crash_leaves_direct_current_until_the_next_connect(desk):
 
 def test_a_crash_leaves_no_current_on_a_card_that_can_idle_at_zero(desk):
     desk.card.has_idle_setting = True
+    desk.driver.connect()
     desk.begin()
     desk.card.clear_tasks_of(lambda _: True)
     assert not desk.card.live
