@@ -19,7 +19,8 @@ def barred_text(side_effect: dict[str, Any]) -> str:
     return (
         f"Barred, since {side_effect['name']} was {side_effect['value']:g} at "
         f"{max(sine_na, pulse_na) / 1000:g} µA: on electrode {electrodes}, whatever is near or above "
-        f"{total_fc / 1e6:g} nC a phase, {second_fc / 1e6:g} nC a second and {train_fc / 1e6:g} nC a train."
+        f"all three of {total_fc / 1e6:g} nC a phase, {second_fc / 1e6:g} nC a second and "
+        f"{train_fc / 1e6:g} nC a train."
     )
 
 

@@ -216,6 +216,7 @@ def test_a_folder_of_version_1_opens_whole_and_goes_on_with_its_harm(stored, fol
         bench.start("gate")
         assert "stimloop recover S01" in verb("arm", "S01", check=False).stderr
         assert "(a twitch)" in verb("recover", "S01", "--reason", "deleted").stdout
+    assert "tingling was 4" in verb("analyze", 1).stdout
     assert verb("export", "--session", 2).stdout.startswith((folder / "export_2.csv").read_text())
 
 

@@ -34,6 +34,7 @@ def record(session: Session, journal: Journaled, notes: list[str]) -> Record:
         if block.outcome != Outcome.DELIVERED
         or (block is trial.block and trial.asks and trial.stage == "closed" and not trial.voided)
     ]
+    passed = [each for each in session.past_limits if each.train and not each.amended]
     return Record(
         session.started.release,
         session.started.seed,
@@ -48,6 +49,7 @@ def record(session: Session, journal: Journaled, notes: list[str]) -> Record:
         journal.refusals,
         journal.corrections,
         [Remark(blamed.get(each.id), each.note) for each in session.adverse],
+        [Remark(blamed.get(each.id), f"{each.name} was {each.value:g}") for each in passed],
         unscored,
         dict(session.questionnaire.grades) if session.questionnaire else {},
     )

@@ -155,6 +155,7 @@ class Record(Struct, frozen=True):
     refusals: list[Remark]
     corrections: list[Remark]
     adverse: list[Remark]
+    past_limits: list[Remark]  # side effects, even of a trial that was voided
     unscored: list[Remark]  # cut short, of unknown outcome, or with no usable recording
     questionnaire: dict[str, tuple[int, int]]  # intensity and duration
 

@@ -117,6 +117,7 @@ def _record(record: Record) -> Iterator[str]:
         ("Refusals", record.refusals),
         ("Corrections", record.corrections),
         ("Adverse events", record.adverse),
+        ("Side effects past their limits", record.past_limits),
         ("Given but not scored", record.unscored),
     ):
         yield f"{title}: {len(remarks) or 'none'}."

@@ -61,7 +61,7 @@ def init(args: Namespace) -> None:
         "This path is too long for a socket: move both files to a shorter one, and cd there." if deep else "",
         "To run the study on the emulator:",
         *(f"    {each}" for each in commands),
-        "Afterwards, `kill %1 %2 %3` ends the three services.",
+        "Afterwards, `kill %2 %3; sleep 1; kill %1` ends the three services.",
     )
 
 

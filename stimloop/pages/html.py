@@ -51,14 +51,15 @@ def render(template: str, **values: object) -> str:
 def _events(record: Record) -> Text:
     kinds = {
         "Adverse events": record.adverse,
+        "Side effects past their limits": record.past_limits,
         "Refusals": record.refusals,
         "Corrections": record.corrections,
         "Unscored stimuli": record.unscored,
     }
     rows = [(name, each.trial, each.text) for name, remarks in kinds.items() for each in remarks]
-    counts = [f"{name}: {len(remarks) or 'none'}." for name, remarks in kinds.items()]
-    alarms = bool(record.adverse)
-    return Text("Events", counts[alarms:], ("", "trial", "what"), rows, warnings=counts[:alarms])
+    counts = {name: f"{name}: {len(remarks) or 'none'}." for name, remarks in kinds.items()}
+    alarms = [counts.pop(name) for name in list(kinds)[:2] if kinds[name]]
+    return Text("Events", list(counts.values()), ("", "trial", "what"), rows, warnings=alarms)
 
 
 def _cell(value: object) -> object:
