@@ -1,0 +1,53 @@
+"""One kind of subject, and one session with it through the public `Optimizer`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stimloop import Optimizer
+from stimloop.hil.subjects.base import Subject
+from stimloop.models.problem import Problem
+
+
+class Family(NamedTuple):
+    trials: int
+    make: Callable[[int], tuple[Problem, Subject]]  # from a seed
+    unseen: bool = False  # whether it is kept out of all tuning
+
+
+class Outcome(NamedTuple):
+    true: float  # the recommendation's response, in the subject as it is at the end
+    score: float  # the subject's own measure of the recommendation
+    overstated: float  # towards the goal; for a target, the stated response less the true one
+    held: bool  # by the 95% interval
+    width: float
+    confirmed: bool
+
+
+def run(family: Family, seed: int, *, budgeted: bool = True) -> Outcome:
+    """Unless `budgeted`, the search is not told when it will end, and so states the model's own figure."""
+    problem, subject = family.make(seed)
+    if budgeted:
+        problem = replace(problem, stopping=replace(problem.stopping, max_trials=family.trials))
+    optimizer = Optimizer(problem, seed)
+    for _ in range(family.trials):
+        if optimizer.finished:
+            break
+        trial = optimizer.ask()
+        if problem.response.paired:
+            optimizer.tell(trial, subject.prefer(trial.pair))
+        else:
+            response = subject.respond(trial.params)
+            sides = {name: subject.side_effect(name, trial.params) for name in problem.side_effects}
+            optimizer.tell(trial, response, sides)
+    best = optimizer.best()
+    true, sign = subject.truth(best.params), -1 if problem.response.goal == "minimize" else 1
+    return Outcome(
+        true=true,
+        score=subject.score(best),
+        overstated=sign * (best.mean - true),
+        held=best.low <= true <= best.high,
+        width=best.high - best.low,
+        confirmed=getattr(best, "confirmed", False),
+    )
