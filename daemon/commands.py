@@ -86,7 +86,13 @@ class Commands:
         if seed is None:  # or every participant would get the same first trials
             seed = loop.rng.getrandbits(32)
         started = events.Started(
-            subject, study, seed, max_trials or parsed.stopping.max_trials, version("stimloop"), trials, notes
+            subject,
+            study,
+            seed,
+            max_trials or parsed.stopping.session_trials,
+            version("stimloop"),
+            trials,
+            notes,
         )
         session = Session(started)
         restricted = [_narrowed(session, ranges, electrodes)] if ranges or electrodes else []

@@ -133,9 +133,8 @@ def _propose(journal: Journal, question: Question, reply: Reply) -> None:
     shaped = rows.shape == (session.study.response.stimuli, len(session.space.names))
     if not (shaped and session.constraints.region(question.envelope).contains(rows).all()):
         raise OptimiserFailed("it proposed a setting outside the limits")
-    journal.note(
-        events.Proposed(question.number, "optimizer", session.offers(map(session.space.params, rows)))
-    )
+    origin: events.Origin = "confirmation" if reply.confirms else "optimizer"
+    journal.note(events.Proposed(question.number, origin, session.offers(map(session.space.params, rows))))
 
 
 def _validate(journal: Journal, reason: str) -> None:

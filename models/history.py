@@ -1,7 +1,8 @@
 """The trials that teach the model, and the recommendation that comes of them."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
@@ -15,6 +16,7 @@ USUAL_TRIAL_S, SHORTEST_TRIAL_S = 5.0, 1.0  # from one stimulus to the next
 Z95 = 1.96
 
 Told = Iterable[tuple[Params, float]]
+Verdict = Literal["agrees", "disagrees", "unclear"]
 
 
 class Point(Struct, frozen=True):
@@ -53,7 +55,9 @@ class Check(Struct, frozen=True):
     point: Point
     responses: tuple[float, ...]
     outside_band: float  # the probability that the true response is outside mean ± √(sd² + noise_sd²)
-    agrees: bool  # whether the responses' mean is within what the model gave 95% odds
+    agrees: bool
+    verdict: Verdict = "unclear"  # of the repeats, on whether the truth is within the margin of `point.mean`
+    margin: float = 0.0  # a journal that has none was judged by a weaker rule, and so reads as unclear
 
 
 class Best(Point, frozen=True):
@@ -64,6 +68,7 @@ class Best(Point, frozen=True):
     thriftiest: Point | None = None  # the first of those that is as good, to within the uncertainty
     electrodes: tuple[int, ...] = ()  # of a search by bisection...
     thresholds: tuple[float, ...] = ()  # ...and theirs, as a study takes them
+    confirmed: bool | None = None  # by fresh trials; None for an answer in words
 
     @classmethod
     def at(cls, point: Point, trade_off: Sequence[Point] = (), **more: Any) -> "Best":
@@ -77,6 +82,7 @@ class Observation(NamedTuple):
     side_effects: Sequence[float] = ()
     covariates: Sequence[float] = ()
     since_s: float = USUAL_TRIAL_S  # the trial before
+    confirms: bool = False  # whether it came after the search, to test its result
 
 
 class History(NamedTuple):
@@ -88,6 +94,7 @@ class History(NamedTuple):
     covariates: Floats
     times_s: Floats
     earlier: tuple["History", ...] = ()  # other sessions, for a warm start
+    fresh: int = 0  # how many of the last trials confirm
 
     @classmethod
     def of(cls, space: Space, trials: Sequence[Observation], earlier: Sequence["History"] = ()) -> "History":
@@ -97,7 +104,8 @@ class History(NamedTuple):
         sides, covariates = len(space.problem.side_effects), len(space.problem.covariates)
         rows = (2,) if space.problem.response.paired else ()
         columns = table(0, *rows, len(space.names)), table(1), table(2, sides), table(3, covariates)
-        return cls(*columns, np.cumsum(np.maximum(table(4), SHORTEST_TRIAL_S)), tuple(earlier))
+        fresh = next((i for i, trial in enumerate(reversed(trials)) if not trial.confirms), len(trials))
+        return cls(*columns, np.cumsum(np.maximum(table(4), SHORTEST_TRIAL_S)), tuple(earlier), fresh)
 
     @classmethod
     def elsewhere(cls, space: Space, told: Told) -> "History":
@@ -126,7 +134,28 @@ class History(NamedTuple):
         return self.settings.reshape(-1, self.settings.shape[-1])
 
     def first(self, count: int) -> "History":
-        return History._make([*(each[:count] for each in self[:5]), self.earlier])
+        return self._rows(slice(count))
+
+    def last(self, count: int) -> "History":
+        return self._rows(slice(len(self.responses) - count, None))
+
+    def after(self, count: int) -> "History":
+        """The trials after so many, which become an earlier session."""
+        if not count:
+            return self
+        old = self.first(count)._replace(earlier=())
+        return self._rows(slice(count, None))._replace(earlier=(*self.earlier, old), fresh=self.fresh)
+
+    def _rows(self, rows: slice) -> "History":
+        return History._make([*(each[rows] for each in self[:5]), self.earlier, 0])
+
+    def digest(self) -> str:
+        """Of all that a model can learn from."""
+        digest = hashlib.sha256()
+        for session in (self, *self.earlier):
+            for values in session[:5]:
+                digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()[:24]
 
     def plus(self, pending: Observation) -> "History":
         """With a guess at one more trial, whose side effects and covariates are the last one's."""
@@ -137,6 +166,7 @@ class History(NamedTuple):
             np.vstack([self.covariates, self.covariates[-1]]),
             np.append(self.times_s, self.times_s[-1] + max(pending.since_s, SHORTEST_TRIAL_S)),
             self.earlier,
+            self.fresh + 1 if pending.confirms else 0,
         )
 
     def averaged(self) -> "History":
@@ -151,4 +181,4 @@ class History(NamedTuple):
             return np.asarray((sums.T / counts).T[firsts.argsort()])
 
         kept, measured = np.sort(firsts), map(means, (self.responses, self.side_effects, self.covariates))
-        return History._make([self.settings[kept], *measured, self.times_s[kept], self.earlier])
+        return History._make([self.settings[kept], *measured, self.times_s[kept], self.earlier, 0])

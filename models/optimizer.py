@@ -42,21 +42,25 @@ class Optimizer:
         self._settings: list[Floats] = []  # trial n is at n - 1
         self._answers: dict[int, Observation] = {}
         self._pending: int | None = None
+        self._confirms = False  # whether the last trial that was asked for does
         self._earlier = [History.elsewhere(self._space, each) for each in warm_start]
 
     def ask(self) -> Trial:
         """Return the next trial. It stays the same one until it is told or voided."""
         if self._pending is None:
-            number = len(self._settings) + 1
-            self._settings.append(self._planner.propose(self._history(), number, Envelope()))
+            number, history, left = len(self._settings) + 1, self._history(), self._left()
+            self._confirms = self._planner.confirming(history, Envelope(), left)
+            self._settings.append(self._planner.propose(history, number, Envelope(), left))
             self._pending = number
         return self._trial(self._pending)
 
     def prepare(self) -> None:
         """Do the work for the next `ask` that needs no answer. It changes no result."""
         if self._pending is not None:
-            pending = Observation(self._settings[self._pending - 1], 0.0)
-            self._planner.prepare(self._history(), pending, len(self._settings) + 1, Envelope())
+            pending = Observation(self._settings[self._pending - 1], 0.0, confirms=self._confirms)
+            self._planner.prepare(
+                self._history(), pending, len(self._settings) + 1, Envelope(), self._left() - 1
+            )
 
     def tell(
         self, trial: Trial, response: float | str, side_effects: Named = None, covariates: Named = None
@@ -68,7 +72,7 @@ class Optimizer:
             self._answers[number], self._pending = told, None
         elif number not in self._answers:
             raise ValueError(f"trial {number} was voided; ask for another")
-        elif self._answers[number][1:] != told[1:]:
+        elif self._answers[number][1:4] != told[1:4]:
             said = self._study.response.word(self._answers[number].response)
             raise ValueError(
                 f"trial {number} already has the response {said if isinstance(said, str) else f'{said:g}'}; "
@@ -109,7 +113,10 @@ class Optimizer:
     @property
     def finished(self) -> str | None:
         """Why a stopping rule has ended the search, if it has."""
-        return self._planner.finished(self._history(), Envelope())
+        return self._planner.finished(self._history(), Envelope(), self._left())
+
+    def _left(self) -> int:
+        return max(0, (self._study.stopping.max_trials or 0) - len(self._answers))
 
     def _history(self) -> History:
         return History.of(self._space, list(self._answers.values()), self._earlier)
@@ -131,7 +138,8 @@ class Optimizer:
     ) -> Observation:
         study = self._study
         sides, others = checked(study.side_effects, side_effects), checked(study.covariates, covariates)
-        return Observation(setting, study.response.checked(response), [*sides.values()], [*others.values()])
+        told = study.response.checked(response), [*sides.values()], [*others.values()]
+        return Observation(setting, *told, confirms=self._confirms)
 
     def _trial(self, number: int) -> Trial:
         return Trial(number, tuple(map(self._space.params, np.atleast_2d(self._settings[number - 1]))))

@@ -8,9 +8,12 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 from threadpoolctl import ThreadpoolController
 
 from stimloop.models.arrays import Floats
+from stimloop.models.changes import Changes
+from stimloop.models.confirmation import Confirmation
 from stimloop.models.history import Best, History, Observation, Point
 from stimloop.models.problem import MAX_TRIALS, Envelope, Problem
 from stimloop.models.search.array.search import ArraySearch
@@ -60,40 +63,88 @@ class Planner:
     def __init__(self, problem: Problem, seed: int) -> None:
         self.problem, self.seed, self.space = problem, seed, Space(problem)
         self.search = select(self.space)(self.space, seed)
+        self._confirmation, self._changes = Confirmation(self.search), Changes(self.search)
         self._ground: Groundwork | None = None
+        self._ending: tuple[object, str | None] = None, None
+
+    def remember(self, fits: dict[str, list[float]]) -> None:
+        """Take what has been fitted from this dict, and add what is new to it."""
+        self.search.remember(fits)
+        self._changes.fits = fits
 
     @one_thread
-    def propose(self, history: History, number: int, envelope: Envelope) -> Floats:
+    def confirming(self, history: History, envelope: Envelope, left: int) -> bool:
+        """Whether the next trial is to confirm the result. `left` counts it, and is 0 if no end is set."""
+        if left <= 0 or not self._reserved(history):
+            return False
+        return bool(history.fresh or left <= self._reserved(history) or self._over(history, envelope))
+
+    @one_thread
+    def propose(self, history: History, number: int, envelope: Envelope, left: int = 0) -> Floats:
         if len(history.responses) >= MAX_TRIALS:
             raise ValueError(f"a search holds at most {MAX_TRIALS} trials; start another")
         _, reach, proposals = self._groundwork(history, number, envelope)
+        if self.confirming(history, envelope, left):
+            repeat = self._confirmation.propose(self._present(history), envelope, reach, left)
+            if repeat is not None:
+                return repeat.copy()
         answer = history.responses[-1:].tobytes() + history.side_effects.tobytes()
         if answer not in proposals:
             rng = np.random.default_rng([self.seed, number])
-            proposals[answer] = self.search.propose(history, reach, rng)
+            proposals[answer] = self.search.propose(self._present(history), reach, rng)
         return proposals[answer].copy()
 
     @one_thread
-    def prepare(self, history: History, pending: Observation, number: int, envelope: Envelope) -> None:
+    def prepare(
+        self, history: History, pending: Observation, number: int, envelope: Envelope, left: int = 0
+    ) -> None:
         """Fill the caches for proposal `number`. The pending trial's response is not used."""
         if not 0 < len(history.responses) < MAX_TRIALS - 1:
             return
         awaited = history.plus(pending)
         with suppress(NothingAllowed):
-            for guess in self.search.prepare(awaited, self._groundwork(awaited, number, envelope).reach):
+            if left > 0 and (awaited.fresh or left <= self._reserved(awaited)):
+                self.propose(awaited, number, envelope, left)
+                return
+            reach = self._groundwork(awaited, number, envelope).reach
+            for guess in self.search.prepare(self._present(awaited), reach):
                 self.propose(history.plus(pending._replace(response=guess)), number, envelope)
 
     @one_thread
-    def finished(self, history: History, envelope: Envelope) -> str | None:
-        return self.search.finished(history, envelope) if len(history.responses) else None
+    def finished(self, history: History, envelope: Envelope, left: int = 0) -> str | None:
+        """Why a stopping rule ends the session, once the result has had its fresh trials."""
+        if left > 0 and history.fresh < self._reserved(history):
+            return None
+        return self._over(history, envelope)
 
     @one_thread
     def best(self, history: History, envelope: Envelope) -> Best | None:
-        return self.search.best(history, envelope) if len(history.responses) else None
+        present = self._present(history)
+        if not (len(history.responses) and (advice := self.search.best(present, envelope))):
+            return None
+        if before := len(history.responses) - len(present.responses):
+            note = f"the subject seems to have CHANGED after {before} answers, so the search began again"
+            advice = replace(advice, notes=(note, *advice.notes))
+        return self._confirmation.conclude(present, envelope, advice)
 
     @one_thread
     def on_target(self, history: History, envelope: Envelope, count: int) -> list[Point]:
         return self.search.on_target(history, envelope, count)
+
+    def _reserved(self, history: History) -> int:
+        return self._confirmation.reserved(len(history.responses) - history.fresh)
+
+    def _over(self, history: History, envelope: Envelope) -> str | None:
+        """Why the search itself ended before the fresh trials, if it did."""
+        searched = history.first(len(history.responses) - history.fresh)
+        if (key := (searched.digest(), envelope)) != self._ending[0]:
+            reason = len(searched.responses) and self.search.finished(self._present(searched), envelope)
+            self._ending = key, reason or None
+        return self._ending[1]
+
+    def _present(self, history: History) -> History:
+        """The trials since the subject last changed, with any before as an earlier session."""
+        return history.after(self._changes.since(history))
 
     def _groundwork(self, history: History, number: int, envelope: Envelope) -> Groundwork:
         known = [history.settings, history.covariates, history.times_s, history.responses[:-1]]

@@ -16,7 +16,7 @@ else:  # msgspec passes the table through, and `Study` makes it a measure of the
 
 MAX_COORDINATES = 2048
 MAX_LEVELS = 100_001
-MAX_TRIALS = 5000
+MAX_TRIALS, USUAL_TRIALS = 5000, 230
 
 Electrode = Annotated[int, Meta(ge=0, le=65535)]
 
@@ -144,10 +144,17 @@ class Covariate(Spec, frozen=True):
 
 
 class Stopping(Spec, frozen=True):
-    max_trials: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] = 230
+    max_trials: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] | None = None
+    confirm_trials: Annotated[int, Meta(ge=0, le=100)] | None = None  # of those; by default, a share
+    margin: Positive | None = None  # within which fresh trials must bear a figure out
     max_sd: Positive | None = None
     within: Positive | None = None  # of the best possible response...
     probability: Annotated[float, Meta(ge=0.5, le=0.99)] = 0.9  # ...with this probability
+
+    @property
+    def session_trials(self) -> int:
+        """A live or simulated session must end, even if the study does not say when."""
+        return self.max_trials or USUAL_TRIALS
 
 
 class Problem(Spec, frozen=True):

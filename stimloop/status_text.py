@@ -109,11 +109,13 @@ def session_lines(status: dict[str, Any]) -> list[str]:
             lines.append(f"{key} = [{', '.join(f'{each:.10g}' for each in best[key])}]")
         lines += [f"Note: {note}." for note in best["notes"]]
     elif best:
-        title = "Recommended" if status["state"] == "finished" else "Best so far"
+        title = "Best so far"
+        if status["state"] == "finished":
+            title = "NOT CONFIRMED. Recommended" if best["confirmed"] is False else "Recommended"
         expected = f"{status['quantity']} of {best['mean']:.3g} (sd {best['sd']:.2g})"
         lines.append(f"{title}, with an expected {expected}:")
         lines += _setting_lines(best["params"], status["electrodes"])
-        lines += [*_thrift_lines(best, status["electrodes"]), *_curve_lines(best)]
+        lines += [*_thrift_lines(best, status["electrodes"]), *_curve_lines(best), *_repeat_lines(best)]
         lines += [f"Note: {note}." for note in best["notes"]]
     elif status["state"] == "finished" and status["best_is_current"] and "recommended" not in reason:
         lines.append("There is no recommendation. It takes an answered trial within the present limits.")
@@ -130,40 +132,51 @@ def _setting_lines(params: dict[str, Any], electrodes: list[int]) -> list[str]:
 
 
 def _thrift_lines(best: dict[str, Any], electrodes: list[int]) -> list[str]:
-    def brief(point: dict[str, Any]) -> str:
-        values = (
-            f"{sum(value):g} in total" if isinstance(value, list) else f"{name} = {value}"
-            for name, value in point["params"].items()
-        )
-        return f"{point['mean']:.3g} at {', '.join(values)}"
-
     lines, cheaper = [], best["trade_off"][:-1]
     if (point := best["thriftiest"]) and point["params"] != best["params"]:
         lines.append(f"As good to within that sd, at {point['mean']:.3g}, for the least charge:")
         lines += _setting_lines(point["params"], electrodes)
     if cheaper:  # about three, spread from the cheapest up
-        lines.append(f"With less charge: {'; '.join(map(brief, cheaper[:: -(-len(cheaper) // 3)]))}.")
+        some = (f"{each['mean']:.3g} at {_brief(each)}" for each in cheaper[:: -(-len(cheaper) // 3)])
+        lines.append(f"With less charge: {'; '.join(some)}.")
     return lines
 
 
 def _curve_lines(best: dict[str, Any]) -> list[str]:
-    def setting(point: dict[str, Any]) -> str:
-        return ", ".join(f"{name} = {value}" for name, value in point["params"].items())
-
-    lines = []
-    if any(point["params"] == best["params"] for point in best["curve"]):
-        lines.append("That is the least charge on this iso-response curve, with 95% intervals:")
+    if not best["curve"]:
+        return []
+    on_it = any(point["params"] == best["params"] for point in best["curve"])
+    title = "That is the least charge on this iso-response curve" if on_it else "The iso-response curve"
+    lines = [f"{title}, with 95% intervals:"]
     for point in best["curve"]:
         beyond = "" if point["within_reach"] else ", beyond the safe steps so far"
         interval = f"{point['low']:.3g} to {point['high']:.3g}"
-        lines.append(f"  {setting(point)}: {point['mean']:.3g} ({interval}){beyond}")
-    for check in best["validation"]:
-        seen = ", ".join(f"{each:.3g}" for each in check["responses"])
-        verdict = "agrees" if check["agrees"] else "DISAGREES"
-        point, outside = check["point"], check["outside_band"]
-        lines.append(f"Validation at {setting(point)}: {seen} against {point['mean']:.3g}; {verdict}.")
-        lines.append(f"  The true response is outside the model's band with probability {outside:.2f}.")
+        lines.append(f"  {_brief(point)}: {point['mean']:.3g} ({interval}){beyond}")
     return lines
+
+
+def _repeat_lines(best: dict[str, Any]) -> list[str]:
+    lines = []
+    for check in best["validation"]:
+        point, seen = check["point"], ", ".join(f"{each:.3g}" for each in check["responses"])
+        where = "the recommendation" if point["params"] == best["params"] else _brief(point)
+        verdict = verdict_text(check["verdict"], check["margin"])
+        lines.append(f"Repeats of {where}: {seen} against {point['mean']:.3g}; {verdict}.")
+        if best["curve"]:  # the OBOES study's figure
+            outside = check["outside_band"]
+            lines.append(f"  The true response is outside the model's band with probability {outside:.2f}.")
+    return lines
+
+
+def verdict_text(verdict: str, margin: float) -> str:
+    return {"agrees": f"agrees to within {margin:g}", "disagrees": "DISAGREES", "unclear": "unclear"}[verdict]
+
+
+def _brief(point: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{sum(value):g} in total" if isinstance(value, list) else f"{name} = {value}"
+        for name, value in point["params"].items()
+    )
 
 
 def _electrode_lines(name: str, electrodes: list[int], values: list[float]) -> list[str]:

@@ -119,7 +119,7 @@ def test_a_warm_start_steers_the_search_and_clears_nothing(dbs, examples):
     for tingling in (0, 0, 0, 1, 0, 3, 0, 1):
         setting = space.setting((trial := warm.ask()).params)
         if today:
-            cleared = judge.search._safe(History.of(space, today), everything, region)
+            cleared = judge.search.safe(History.of(space, today), everything, region)
             assert setting.tolist() in everything[cleared].tolist()
         response = 8 - trial.params["current_ua"] / 1000 - len(today) % 2
         warm.tell(trial, response, {"tingling": tingling})

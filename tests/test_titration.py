@@ -3,12 +3,9 @@
 import msgspec
 import numpy as np
 import pytest
-from scipy import stats
 
 from stimloop import Optimizer, Study
 from stimloop.hil.subjects.animal import Animal, Dose
-from stimloop.models import validation
-from stimloop.models.history import Point
 from stimloop.models.measures.answered import Rating
 from stimloop.models.measures.base import Measure
 from stimloop.models.problem import Covariate, Parameter, Stopping
@@ -136,11 +133,3 @@ def test_the_search_stops_when_the_curve_is_certain_enough(study):
     for most_sd, stops in ((3, True), (0.05, False)):
         optimizer, _, _ = titrate(replace(study, stopping=Stopping(max_sd=most_sd)), 0, 14)
         assert bool(optimizer.finished) == stops
-
-
-def test_the_probability_outside_the_band():
-    point = Point({}, -10, 0.6, -11.2, -8.8, 0.8, True)
-    near, far = validation.check(point, [-10.2, -9.9, -9.9]), validation.check(point, [-14, -13, -15])
-    error = ((0.06 + 4 * 0.64) / 6 / 3) ** 0.5
-    assert near.outside_band == pytest.approx(2 * stats.t.sf(1 / error, 6))
-    assert (near.agrees, far.agrees, far.outside_band > 0.99) == (True, False, True)

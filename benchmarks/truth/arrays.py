@@ -128,6 +128,16 @@ class Loudest(Adder):
         return 0.9 * top(currents_ua) / top(TOP_UA)
 
 
+class Tired(race.Rater):
+    """The race's tiring subject, judged as tired as it is."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(race.additive, COUNT, True, seed)
+
+    def truth(self, params: Params, fresh: Floats | float | None = None) -> float:
+        return super().truth(params, 1 - self._tired if fresh is None else fresh)
+
+
 def _rated(make: Callable[[int], Subject], seed: int) -> tuple[Problem, Subject]:
     subject = make(seed)
     return problem(subject.count), subject
@@ -139,6 +149,7 @@ def family(make: Callable[[int], Subject], trials: int = TRIALS, *, unseen: bool
 
 FAMILIES = {
     **{name: family(make) for name, make in race.FAMILIES.items()},
+    "tired": family(Tired),
     "peaked": family(Peaked),
     "arched": family(Arched),
     "modest": family(Modest),

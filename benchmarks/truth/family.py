@@ -49,5 +49,5 @@ def run(family: Family, seed: int, *, budgeted: bool = True) -> Outcome:
         overstated=sign * (best.mean - true),
         held=best.low <= true <= best.high,
         width=best.high - best.low,
-        confirmed=getattr(best, "confirmed", False),
+        confirmed=bool(best.confirmed),
     )

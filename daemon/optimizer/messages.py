@@ -20,6 +20,7 @@ class Question(NamedTuple):
     history: History
     number: int
     envelope: Envelope
+    left: int  # the trials that `max_trials` leaves, from the next; 0 if none is for confirming
     pending: Observation | None = None
 
 
@@ -28,6 +29,7 @@ class Reply(NamedTuple):
     setting: Floats | None = None
     finished: str | None = None
     best: Best | None = None
+    confirms: bool = False  # whether the setting is a fresh trial of the result
 
 
 class OptimizerLink(Protocol):

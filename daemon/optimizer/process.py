@@ -22,20 +22,21 @@ class LocalOptimizer:
         self._planner: Planner | None = None
 
     def answer(self, question: Question) -> Reply:
-        kind, problem, seed, fits, history, number, envelope, pending = question
+        kind, problem, seed, fits, history, number, envelope, left, pending = question
         planner = self._planner
         if planner is None or (planner.problem, planner.seed) != (problem, seed):
             planner = self._planner = Planner(problem, seed)
-        planner.search.remember(known := dict(fits))
+        planner.remember(known := dict(fits))
         reply = Reply({})
         if kind in ("recommend", "conclude"):
             reply = Reply({}, best=planner.best(history, envelope))
         elif pending is not None:
-            planner.prepare(history, pending, number, envelope)
-        elif finished := planner.finished(history, envelope):
+            planner.prepare(history, pending, number, envelope, left)
+        elif finished := planner.finished(history, envelope, left):
             reply = Reply({}, finished=finished, best=planner.best(history, envelope))
         else:
-            reply = Reply({}, setting=planner.propose(history, number, envelope))
+            setting = planner.propose(history, number, envelope, left)
+            reply = Reply({}, setting=setting, confirms=planner.confirming(history, envelope, left))
         return reply._replace(fits={key: fit for key, fit in known.items() if key not in fits})
 
 

@@ -13,7 +13,9 @@ from stimloop.safety.limits import Limits
 from stimloop.safety.views import Allowance, Standing
 from stimloop.service.log import Format
 
-Origin = Literal["optimizer", "manual", "sham", "validation", "repeat", "habituation", "demonstration"]
+Origin = Literal[
+    "optimizer", "confirmation", "manual", "sham", "validation", "repeat", "habituation", "demonstration"
+]
 
 
 class Entry(Struct, frozen=True, tag=True):

@@ -25,7 +25,7 @@ def replay(log: Log[events.Event]) -> Iterator[str | None]:
 
     for session, record in fold(log):
         match record.event:
-            case events.Proposed(number, "optimizer", blocks):
+            case events.Proposed(number, "optimizer" | "confirmation", blocks):
                 again = ask(session, "propose").setting
                 if again is None:
                     yield f"trial {number}: the journal has a proposal, and the replay has none"

@@ -9,17 +9,17 @@ import numpy as np
 from stimloop.daemon.optimizer.messages import Kind, Question
 from stimloop.daemon.session import events
 from stimloop.daemon.session.side_effects import PastLimits
-from stimloop.daemon.session.trial import OPENING, REQUESTED, Block, Stage, Trial
+from stimloop.daemon.session.trial import OPENING, REQUESTED, Block, Stage, Trial, confirming
 from stimloop.daemon.study.constraints import constraints_of
 from stimloop.daemon.study.habituation import Origin, opening
 from stimloop.daemon.study.quantize import fitted
 from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
-from stimloop.models import validation
 from stimloop.models.arrays import Floats
 from stimloop.models.history import Best, History, Observation, Point
 from stimloop.models.problem import Envelope
+from stimloop.models.repeats import Repeats, margin_of, restated, validation_points
 from stimloop.models.space.axes import Params
 from stimloop.models.space.region import NothingAllowed
 from stimloop.safety.harm import check_harm
@@ -94,9 +94,9 @@ class Session:
             gaps_s = np.diff(new.times_s, prepend=0).round(1)
             times_s = np.cumsum(np.append(old.times_s[-1:], gaps_s))[-len(scored) :]
             added = new._replace(times_s=times_s)
-            self._history = History._make(
-                [*map(np.concatenate, zip(old[:5], added[:5], strict=True)), *old[5:]]
-            )
+            fresh = old.fresh + new.fresh if new.fresh == len(scored) else new.fresh
+            columns = map(np.concatenate, zip(old[:5], added[:5], strict=True))
+            self._history = History._make([*columns, old.earlier, fresh])
             self._read, self._last_scored = scored[-1].number, scored[-1]
         return self._history
 
@@ -109,7 +109,7 @@ class Session:
         assert setting is not None
         since_s = round(trial.block.sent_wall_s - (before or trial).block.sent_wall_s, 1)
         others = [*trial.side_effects.values()], [*trial.covariates.values()]
-        return Observation(setting, trial.response or 0.0, *others, since_s)
+        return Observation(setting, trial.response or 0.0, *others, since_s, trial.confirms)
 
     def repeats(self) -> list[tuple[Point, list[float]]]:
         """Each setting under validation, with its responses so far."""
@@ -130,21 +130,14 @@ class Session:
                     if each.block.params == point.params and each.response is not None
                 ],
             )
-            for point in validation.points(best, rule.points)
+            for point in validation_points(best, rule.points)
         ]
 
     def validated(self) -> Best | None:
-        best = self.validating and self.validating.best
-        checks = tuple(validation.check(point, responses) for point, responses in self.repeats() if responses)
-        if not (best and self.study.validation):
+        if not (self.validating and self.validating.best):
             return None
-        own = next((each for each in checks if each.point.params == best.params), None)
-        notes = best.notes
-        if own is None or len(own.responses) < self.study.validation.repeats:
-            notes += ("this is NOT VALIDATED: its repeats were not all given",)
-        elif not own.agrees:
-            notes += ("this FAILED VALIDATION: its repeats disagree with the model",)
-        return msgspec.structs.replace(best, validation=checks, notes=notes)
+        repeats = [Repeats(self.study.response, point, seen) for point, seen in self.repeats() if seen]
+        return restated(self.validating.best, repeats, margin_of(self.study, self.history().responses))
 
     def widened(self, ranges: dict[str, tuple[float, float]]) -> Study:
         parameters = dict(self.written.parameters)
@@ -211,8 +204,9 @@ class Session:
             raise NothingAllowed(f"{error}; resume --habituate climbs again") if lapsed else error from None
         history, number = self.history(), len(self.trials) + 1
         pending = self._observation(self.trials[-1], self._last_scored) if kind == "prepare" else None
+        left = 0 if self.study.validation else max(0, self.started.max_trials - self.stimuli)
         return Question(
-            kind, self.study, self.started.seed, dict(self.fits), history, number, envelope, pending
+            kind, self.study, self.started.seed, dict(self.fits), history, number, envelope, left, pending
         )
 
     def apply(self, record: Record[events.Event]) -> None:
@@ -300,7 +294,8 @@ class Session:
             for each in event.blocks
         ]
         asks = not opens and len(blocks) == self.study.response.stimuli
-        return Trial(event.trial, event.origin, blocks, self.revision, asks)
+        confirms = confirming(event.origin, after_one=bool(self.trials) and self.trials[-1].confirms)
+        return Trial(event.trial, event.origin, blocks, self.revision, asks, confirms=confirms)
 
     def _may_open_with(self, values: Params) -> bool:
         train = self.trains.train(values)

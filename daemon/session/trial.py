@@ -17,6 +17,11 @@ OPENING = ("habituation", "demonstration")
 REQUESTED = ("manual", "sham", "repeat")
 
 
+def confirming(origin: str, *, after_one: bool) -> bool:
+    """Whether a trial is among the fresh ones at the end. An operator's does not begin the search again."""
+    return origin == "confirmation" or (after_one and origin != "optimizer")
+
+
 @dataclass
 class Block:
     params: Params | None
@@ -49,6 +54,7 @@ class Trial:
     first_side_effects: dict[str, float] = field(default_factory=dict)
     covariates: dict[str, float] = field(default_factory=dict)
     too_far: bool = False  # whether it passed a limit
+    confirms: bool = False  # whether it came after the search, to test its result
     voided: bool = False
     repeated: bool = False
     cancelled: bool = False  # what is not yet delivered must not be
@@ -67,7 +73,7 @@ class Trial:
     @property
     def teaches(self) -> bool:
         """A sham has no setting, and a validation trial only tests the model, unless it went too far."""
-        searching = self.origin in ("optimizer", "manual", "repeat")
+        searching = self.origin in ("optimizer", "confirmation", "manual", "repeat")
         return self.asks and (searching or (self.origin == "validation" and self.too_far))
 
     @property

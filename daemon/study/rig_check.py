@@ -115,7 +115,7 @@ def _notes(study: Study, limits: Limits, first: Strength, sample: list[Stimulus]
         yield f"that rest is longer than between_blocks_s = {study.pacing.between_blocks_s:g}, and prevails"
     if isinstance(limits, Montage):
         yield f"currents are peak values: the strongest is {strongest[3] / 5e5:g} mA peak-to-peak"
-        blocks = study.response.stimuli * study.stopping.max_trials
+        blocks = study.response.stimuli * study.stopping.session_trials
         run_s = blocks * max(train.duration_us for train in sample) / 1e6
         yield f"a run's trials take up to {run_s:g} s of max_on_per_day_s = {limits.max_on_per_day_s}"
     for window in limits.dose:
@@ -123,5 +123,5 @@ def _notes(study: Study, limits: Limits, first: Strength, sample: list[Stimulus]
         most_fc = max(strength(train).phase_fc * train.pulse_count for train in sample)
         fitting = min(total // max(strongest[2], 1), each // max(most_fc, 1))
         most_trains = window.window_s / max(rest_s, study.pacing.after_answer_s, 1e-3)
-        if fitting < min(study.stopping.max_trials, most_trains):
+        if fitting < min(study.stopping.session_trials, most_trains):
             yield f"the dose limit allows {fitting} of the strongest trains in {window.window_s} s"

@@ -197,7 +197,7 @@ def test_a_recommendation_whose_validation_was_stopped_says_so(wired):
     run(lab, 2)
     lab.until("sending")
     lab.command("finish")
-    assert "NOT VALIDATED" in lab.until()["best"]["notes"][-1]
+    assert "NOT CONFIRMED" in lab.until()["best"]["notes"][0]
 
 
 def test_small_falls_of_the_baseline_do_not_add_up_and_only_the_operator_accepts_a_new_one(wired):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stimloop.models.arrays import Floats
+from stimloop.models.arrays import Bools, Floats
 from stimloop.models.history import Best, History, Point, Prediction
 from stimloop.models.problem import Envelope, Limit
 from stimloop.models.space.axes import Space
@@ -23,6 +23,8 @@ class Search(ABC):
     """
 
     climbs = True  # whether it starts low, and goes at most CLIMB above its footholds
+    confirms = False  # whether its last trials are spent on confirming its result
+    restarts = False  # whether it begins again when the subject changes, warm-started from before
     initial_trials = 0  # that are chosen with no model
 
     def __init__(self, space: Space, seed: int) -> None:
@@ -45,6 +47,14 @@ class Search(ABC):
     @abstractmethod
     def predict(self, history: History, settings: Floats) -> Prediction:
         """What the search's model expects of each stimulus, as the measure's `quantity`."""
+
+    def foresee(self, history: History, settings: Floats) -> Prediction:
+        """As `predict`, but it may be rougher, since it is asked for between trials."""
+        return self.predict(history, settings)
+
+    def fatigue(self, history: History) -> float:
+        """The share by which a rest might strengthen the effect of a setting that has just been repeated."""
+        return 0.0
 
     @abstractmethod
     def best(self, history: History, envelope: Envelope) -> Best | None:
@@ -77,6 +87,10 @@ class Search(ABC):
 
     def remember(self, fits: dict[str, list[float]], *, coarsely: bool = False) -> None:  # noqa: B027
         """Take fitted hyperparameters from this dict, and add new ones to it: fewer, if `coarsely`."""
+
+    def safe(self, history: History, settings: Floats, region: Region) -> Bools:
+        """Whether its models of harm allow each setting."""
+        return np.ones(len(settings), bool)
 
     def footholds(self, history: History) -> Floats:
         """The stimuli from which the search may climb."""

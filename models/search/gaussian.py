@@ -39,6 +39,7 @@ class GaussianSearch(Search):
             for each in self.problem.side_effects.values()
         ]
         self._reach: Region | None = None
+        self.confirms = self.problem.strategy == "default"
         self.remember({})
         import_module("stimloop.models.gp.gpytorch_model")  # now, and not while a subject waits
 
@@ -96,7 +97,7 @@ class GaussianSearch(Search):
         else:
             promise = self.merit(belief.scale, belief.draw(pool, rng))
         if self.cautious:
-            if not (safe := self._safe(history, pool.settings, reach)).any():
+            if not (safe := self.safe(history, pool.settings, reach)).any():
                 raise NothingAllowed("even the weakest setting is expected to pass a limit on a side effect")
             promise = np.where(safe, promise, -np.inf)
         return np.array(pool.settings[promise.argmax()])
@@ -119,7 +120,7 @@ class GaussianSearch(Search):
         else:
             settings = np.unique(history.settings[region.contains(history.settings)], axis=0)
             if self._side_effects:
-                settings = settings[self._safe(history, settings, region)]
+                settings = settings[self.safe(history, settings, region)]
             if not len(settings):
                 return None
             merits = self.merit(belief.mean_scale, belief.mean(belief.pool(settings)))
@@ -170,9 +171,9 @@ class GaussianSearch(Search):
             return []
         errors = np.hypot(miss(settings), belief.pool(settings).sd)  # that each is expected to have
         settings = settings[spread_out(self.space.features(settings), errors, count)]
-        return belief.predict(settings).points(self.space, settings, self._safe(history, settings, region))
+        return belief.predict(settings).points(self.space, settings, self.safe(history, settings, region))
 
-    def _safe(self, history: History, settings: Floats, region: Region) -> Bools:
+    def safe(self, history: History, settings: Floats, region: Region) -> Bools:
         """Whether every model of harm, and the bound on a step, allows each setting."""
         watched = list(zip(self._side_effects, history.side_effects.T, strict=True))
         if isinstance(self.surrogate, DoseResponse):

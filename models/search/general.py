@@ -105,6 +105,8 @@ def _misfit(posterior: Posterior, scale: Scale, values: Floats) -> float:
 
 
 class General(GaussianSearch):
+    restarts = True
+
     @classmethod
     def suits(cls, space: Space) -> bool:
         return space.problem.response.target is None

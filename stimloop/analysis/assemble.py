@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 from tqdm import tqdm
 
 from stimloop.analysis import pairs, ratings, recordings
@@ -18,10 +17,11 @@ from stimloop.analysis.results import VERSION, Analysis, RunAnalysis, Score, Sea
 from stimloop.analysis.retina import retina
 from stimloop.analysis.run import Run
 from stimloop.analysis.surfaces import MAX_MODELLED, modelled, search_of, surface
-from stimloop.models import validation
+from stimloop.models.confirmation import Confirmation
 from stimloop.models.history import Best, History
 from stimloop.models.planner import one_thread
 from stimloop.models.problem import Envelope
+from stimloop.models.repeats import Repeats, margin_of, restated
 from stimloop.models.search.base import Search
 from stimloop.models.space.region import NothingAllowed, Region
 from stimloop.models.statistics import searches
@@ -101,7 +101,9 @@ def _best(run: Run, search: Search, history: History | None, notes: list[str]) -
     if history is None:
         return None
     try:
-        best = search.best(history, session.standing_envelope() if session else Envelope())
+        envelope = session.standing_envelope() if session else Envelope()
+        best = search.best(history, envelope)
+        best = best and Confirmation(search).conclude(history, envelope, best)
     except NothingAllowed as error:
         notes.append(f"nothing is recommended: {error}")
         return None
@@ -115,7 +117,8 @@ def _best(run: Run, search: Search, history: History | None, notes: list[str]) -
         repeats[tuple(trial.setting)].append(trial.response)
     settings = np.array(list(repeats))
     points = search.predict(history, settings).points(run.space, settings)
-    return replace(best, validation=tuple(map(validation.check, points, repeats.values())))
+    checked = [Repeats(search.problem.response, *each) for each in zip(points, repeats.values(), strict=True)]
+    return restated(best, checked, margin_of(search.problem, history.responses))
 
 
 def _scores(search: Search, history: History) -> list[Score]:

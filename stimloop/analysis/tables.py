@@ -10,6 +10,7 @@ import numpy as np
 
 from stimloop.analysis.options import named
 from stimloop.analysis.run import Run, measures_of
+from stimloop.daemon.session.trial import confirming
 from stimloop.daemon.study.measure_kinds import BUILT_IN, measure_of
 from stimloop.daemon.study.schema import SEARCHABLE, Study
 from stimloop.daemon.tables.reading import Sheet, heading, headings
@@ -160,7 +161,7 @@ def _run(
     problem, numbers = space.problem, table.numbers["trial"][rows].tolist() if table.has("trial") else []
     if len({each for each in numbers if each.is_integer()}) < len(rows):
         numbers = range(1, len(rows) + 1)
-    taught, trials, validation = dict[int, int](), [], []  # the first has each trial's row
+    taught, trials, validation = dict[int, int](), list[Observation](), []  # the first has each trial's row
     for number, row in sorted(zip(map(int, numbers), rows, strict=True)):
         try:
             given = np.array([space.setting(space.params(each)) for each in stimuli[row]])
@@ -171,8 +172,10 @@ def _run(
         response, *side_effects = values.values()
         covariates = [float(table.numbers[name][row]) for name in problem.covariates]
         setting = given if problem.response.paired else given[0]
-        trial = Observation(setting, response, side_effects, covariates, since_s)
-        if tests := table.has("origin") and table.labels["origin"][row] == "validation":
+        origin = table.labels["origin"][row] if table.has("origin") else "optimizer"
+        confirms = confirming(origin, after_one=bool(trials) and trials[-1].confirms)
+        trial = Observation(setting, response, side_effects, covariates, since_s, confirms)
+        if tests := origin == "validation":
             validation.append(trial)
         if not tests or problem.passed(values):  # as `Trial.teaches`
             taught[number] = row

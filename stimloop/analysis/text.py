@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from stimloop.analysis.results import Analysis, ArrayUse, Comparison, Group, Permuted, Record, RunAnalysis
 from stimloop.models.history import Best, Point
 from stimloop.models.statistics.preferences import FDR
+from stimloop.status_text import verdict_text
 
 LISTED = 8  # electrodes
 
@@ -82,7 +83,7 @@ def _best(best: Best, run: RunAnalysis) -> Iterator[str]:
         listed = zip(best.electrodes or [""], best.thresholds, strict=False)
         yield f"Thresholds in µA: {', '.join(f'{at}: {each:g}'.lstrip(': ') for at, each in listed)}."
     else:
-        yield f"Recommended: {setting(best)}."
+        yield f"{'NOT CONFIRMED. ' if best.confirmed is False else ''}Recommended: {setting(best)}."
         yield f"Expected {run.quantity}: {expected(best)}."
     if best.curve:
         yield "Iso-response curve:"
@@ -91,7 +92,7 @@ def _best(best: Best, run: RunAnalysis) -> Iterator[str]:
         yield f"  {setting(point)}: {expected(point)}{beyond}"
     for check in best.validation:
         seen = f"{', '.join(f'{each:.3g}' for each in check.responses)} against {check.point.mean:.3g}"
-        yield f"Validation at {setting(check.point)}: {seen}; {'agrees' if check.agrees else 'DISAGREES'}."
+        yield f"Repeats at {setting(check.point)}: {seen}; {verdict_text(check.verdict, check.margin)}."
     yield from (f"Note: {note}." for note in best.notes)
 
 

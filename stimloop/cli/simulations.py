@@ -101,7 +101,7 @@ def simulate(args: Namespace) -> None:
     study = Study.load(args.study)
     if note := units.doubt(study):
         print(note, file=sys.stderr)
-    if (trials := args.trials or study.stopping.max_trials) > MAX_TRIALS:
+    if (trials := args.trials or study.stopping.session_trials) > MAX_TRIALS:
         raise Refusal(f"a search holds at most {MAX_TRIALS} trials")
     if (args.noise is not None and not args.fit) or ((args.fit or args.where) and not args.table):
         raise Refusal("--noise needs --fit, and --fit and --where need a --table")

@@ -9,6 +9,7 @@ from stimloop.models.history import Best, Point
 from stimloop.models.space.axes import Params
 from stimloop.pages import html, study_plots, surface_plots, trial_plots
 from stimloop.pages.html import Card, Text
+from stimloop.status_text import verdict_text
 
 FEW_RUNS = 2  # a report of more leaves out each one's surface trial by trial
 
@@ -108,7 +109,8 @@ def _recommendation(best: Best | None, electrodes: list[int], quantity: str) -> 
     if (point := best.thriftiest) and point.params != best.params:
         lines += [f"As good to within its sd, at {point.mean:.3g}, for the least charge:"]
         lines += [_setting(point.params, electrodes, "\n")]
-    return Text("Recommendation", lines, warnings=best.notes)
+    title = "Recommendation, NOT CONFIRMED" if best.confirmed is False else "Recommendation"
+    return Text(title, lines, warnings=best.notes)
 
 
 def _findings(best: Best, electrodes: list[int], quantity: str) -> Iterator[Card]:
@@ -127,14 +129,14 @@ def _findings(best: Best, electrodes: list[int], quantity: str) -> Iterator[Card
                 i,
                 *cells(each.point, "\n"),
                 "\n".join(f"{response:.3g}" for response in each.responses),
-                "agrees" if each.agrees else "DISAGREES",
+                verdict_text(each.verdict, each.margin),
                 f"{each.outside_band:.2f}",
             )
             for i, each in enumerate(best.validation, 1)
         ]
         columns = "", "setting", "expected", "repeats", "verdict", "outside"
         caption = "Outside: the probability that the true response is outside the model's band."
-        yield Text("Validation repeats", headings=columns, rows=checks, caption=caption)
+        yield Text("Fresh repeats", headings=columns, rows=checks, caption=caption)
 
 
 def _comparison(shown: Comparison) -> list[Card]:

@@ -8,6 +8,7 @@ from threading import Lock
 import joblib
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from tqdm import tqdm
 
 from stimloop.daemon.study.schema import Study
@@ -100,6 +101,7 @@ def _subject(study: Study, table: FromData | None, seed: int) -> Subject:
 def _run(study: Study, table: FromData | None, marks: list[int], seed: int) -> list[float]:
     from stimloop.models.optimizer import Optimizer  # only the workers need torch
 
+    study = replace(study, stopping=replace(study.stopping, max_trials=marks[-1]))
     optimizer, subject, truths = Optimizer(study, seed), _subject(study, table, seed), []
     for number in range(1, marks[-1] + 1):
         if not optimizer.finished:

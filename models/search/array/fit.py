@@ -6,13 +6,21 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from stimloop.models.arrays import Floats
+from stimloop.models.search.array.bend import first_bend
 from stimloop.models.search.array.effect import Effect, general, smooth
-from stimloop.models.search.array.frame import BASELINE_VARIANCE, LIKENESS, LIKENESS_VARIANCE, Frame
+from stimloop.models.search.array.frame import (
+    AFTER_BEND,
+    BASELINE_VARIANCE,
+    LIKENESS,
+    LIKENESS_VARIANCE,
+    Frame,
+)
 from stimloop.models.search.array.gibbs import IDLE, sweep
 from stimloop.models.search.array.shapes import PAIRED
-from stimloop.models.search.array.state import ARCH, GENERAL, SLOPE, State
+from stimloop.models.search.array.state import ARCH, GENERAL, NOISE, SLOPE, State
 
 SWEEPS, BURN = 3, 2  # between draws; and draws that are dropped
+ADVICE_SWEEPS, ADVICE_BURN = 4, 25  # the bend moves slowly
 SLIPS = 0.002  # the chance of an answer that has nothing to do with the stimulus, for each step of a rating
 FIRMNESS, SHARES_FIRMNESS, GAIN_FIRMNESS = 3, 8, 4  # of the first guesses, in observations
 FATIGUE_SD, MOST_FATIGUE = 0.3, 0.7
@@ -26,9 +34,15 @@ class Fit:
         felt = frame.expected.clip(*cuts.T) - frame.prior_mean
         slips = SLIPS * min(1.0, float(np.diff(cuts).min()))
         atoms = frame.atoms, frame.weighted, frame.norms, frame.starts, frame.odds, state.gain_sd
-        chain = self._chosen, self._gains, felt, draws + BURN, SWEEPS, rng
-        picks, gains, pulls = sweep(*atoms, frame.precision, cuts - frame.prior_mean[:, None], slips, *chain)
-        self._picks, gains, self.pulls = picks[BURN:], gains[BURN:], pulls[BURN:]
+        burn, sweeps = (ADVICE_BURN, ADVICE_SWEEPS) if frame.advises else (BURN, SWEEPS)
+        answer_sd = float(np.sqrt(AFTER_BEND * state.variances[NOISE])) if frame.advises else 0.0
+        answers = frame.prior_mean, cuts, slips, answer_sd
+        chain = self._chosen, self._gains, felt, first_bend(felt + frame.prior_mean)
+        picks, gains, pulls, bends = sweep(
+            *atoms, frame.precision, *answers, *chain, draws + burn, sweeps, rng
+        )
+        self._picks, gains, self.pulls = picks[burn:], gains[burn:], pulls[burn:]
+        self.bends, self.falls = np.hsplit(bends[burn:], 2)  # a column of each
         self._weights = np.zeros((draws, len(frame.atoms) + 1))  # idle slots write to the spare column
         np.put_along_axis(self._weights, self._picks, gains, axis=1)
         singles, joint = np.split(self._weights[:, :-1], [frame.rested[0].size], axis=1)

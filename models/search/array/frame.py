@@ -15,6 +15,8 @@ BASELINE_VARIANCE = 2.0
 DRIFT_TRIALS = 60
 SCREENED = 48  # pairs that may come into play in one fit
 LIKENESS, LIKENESS_VARIANCE = 0.3, 0.3  # of the share of an earlier session's response that this one has
+AFTER_BEND = 0.55  # the share of the noise that is in the answer, and not in the drive
+GAIN_DRIFT_SD = 0.12  # of the response, over DRIFT_TRIALS
 
 
 class Trials(NamedTuple):
@@ -25,9 +27,14 @@ class Trials(NamedTuple):
 
 
 class Frame:
-    def __init__(self, trials: Trials, state: State, leaning: Floats, sources: list[Effect]) -> None:
-        """`leaning` is added to the log odds of each shape on each electrode."""
-        self.trials, self.state, self.sources = trials, state, sources
+    def __init__(
+        self, trials: Trials, state: State, leaning: Floats, sources: list[Effect], *, advises: bool
+    ) -> None:
+        """`leaning` is added to the log odds of each shape on each electrode.
+
+        One that `advises` also allows for a bend and for a drift of gain.
+        """
+        self.trials, self.state, self.sources, self.advises = trials, state, sources, advises
         units, count = trials.units, trials.units.shape[1]
         self.rested, self.fresh = shapes(units), 1 - state.fatigue * trials.tired
         kinds, drives = self.rested.shape[2], self.rested[:, :, PAIRED] * self.fresh
@@ -73,14 +80,18 @@ class Frame:
     def _factorise(self) -> None:
         units, numbers, variances = self.trials.units, self.trials.numbers, self.state.variances
         self.basis = smooth(units)
+        drift = np.exp(np.abs(numbers[:, None] - numbers) / -DRIFT_TRIALS)
         self.kernels = [
             *(each @ each.T for each in np.ascontiguousarray(self.basis.transpose(2, 0, 1))),
             general(units, units),
-            np.exp(np.abs(numbers[:, None] - numbers) / -DRIFT_TRIALS),
-            np.eye(len(units)),
+            drift - drift[-1] - drift[-1:].T + 1 if self.advises else drift,  # advice is for now
+            np.eye(len(units)) * (1 - AFTER_BEND if self.advises else 1),
         ]
         parts = [variance * kernel for variance, kernel in zip(variances, self.kernels, strict=True)]
         rest = sum(parts[2:], BASELINE_VARIANCE + LIKENESS_VARIANCE * self.known.T @ self.known)
+        if self.advises:
+            ago = (numbers[-1] - numbers) / DRIFT_TRIALS
+            rest += GAIN_DRIFT_SD**2 * np.minimum(ago[:, None], ago) * np.outer(self.expected, self.expected)
         self._root_of_rest = cholesky(rest, check_finite=False)
         self.root = cholesky(rest + parts[SLOPE] + parts[ARCH], lower=True, check_finite=False)
         lower = lapack.dpotri(self.root, lower=True)[0]

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from stimloop.models.arrays import Floats, Ints, Singles, compiled
+from stimloop.models.search.array.bend import above, draw_drive, move
 
 IDLE = -1
 
@@ -28,12 +29,6 @@ def _add(to: Singles, times: float, row: Singles) -> None:
 
 
 @compiled()
-def _above(x: float) -> float:
-    """The chance that a standard normal exceeds x."""
-    return math.erfc(x / math.sqrt(2)) / 2
-
-
-@compiled()
 def _draw_above(low: float, rng: np.random.Generator) -> float:
     x = -math.inf
     while x <= low:
@@ -48,7 +43,7 @@ def _draw_above(low: float, rng: np.random.Generator) -> float:
 @compiled()
 def _felt(now: float, low: float, high: float, slips: float, rng: np.random.Generator) -> float:
     """A step of a standard normal that lies between two cut points, unless the answer was a slip."""
-    inside = _above(low) - _above(high)
+    inside = above(low) - above(high)
     if rng.random() * (slips + inside) < slips:
         return rng.standard_normal()
     now = min(max(now, low), high)
@@ -66,16 +61,19 @@ def sweep(
     odds: Floats,  # of each atom against an idle slot, as a logarithm
     gain_sd: float,
     precision: Singles,
-    cuts: Floats,  # below and above each answer, less the prior mean
+    prior_mean: Floats,
+    cuts: Floats,  # below and above each answer
     slips: float,
+    answer_sd: float,  # of the noise after a bend; 0 if there is to be no bend
     chosen: Ints,
     gains: Floats,
     felt: Floats,
+    bend: Floats,  # its place, and the fall beyond it
     kept: int,
     every: int,
     rng: np.random.Generator,
-) -> tuple[Ints, Floats, Floats]:
-    """Advance `chosen`, `gains` and `felt`. Each draw is the first two, and precision @ residuals."""
+) -> tuple[Ints, Floats, Floats, Floats]:
+    """Advance `chosen`, `gains`, `felt` and `bend`. A draw holds precision @ residuals in place of `felt`."""
     pull = np.zeros(len(felt), np.float32)
     for i in range(len(felt)):
         _add(pull, felt[i], precision[i])
@@ -84,15 +82,24 @@ def sweep(
     firm = np.sqrt(norms + gain_sd**-2)
     base, scores, chances = odds + np.log(2 / (gain_sd * firm)), np.empty(len(atoms)), np.empty(len(atoms))
     picks, weights = np.empty((kept, len(chosen)), np.int64), np.empty((kept, len(chosen)))
-    pulls = np.empty((kept, len(felt)))
+    pulls, bends = np.empty((kept, len(felt))), np.empty((kept, 2))
     for step in range(kept * every):
         for i in range(len(felt)):
             sd = 1 / math.sqrt(precision[i, i])
             mean = felt[i] - pull[i] * sd * sd
-            low, high = (cuts[i, 0] - mean) / sd, (cuts[i, 1] - mean) / sd
-            new = mean + sd * _felt((felt[i] - mean) / sd, low, high, slips, rng)
+            known = prior_mean[i]
+            if answer_sd:
+                new = (
+                    draw_drive(known + felt[i], known + mean, sd, cuts[i], bend, answer_sd, slips, rng)
+                    - known
+                )
+            else:
+                low, high = (cuts[i, 0] - known - mean) / sd, (cuts[i, 1] - known - mean) / sd
+                new = mean + sd * _felt((felt[i] - mean) / sd, low, high, slips, rng)
             _add(pull, new - felt[i], precision[i])
             felt[i] = new
+        if answer_sd:
+            move(bend, prior_mean + felt, cuts, answer_sd, slips, rng)
         for slot in range(len(chosen)):
             if chosen[slot] != IDLE:
                 _add(pull, gains[slot], weighted[chosen[slot]])
@@ -100,7 +107,7 @@ def sweep(
             for atom in range(starts[slot], starts[slot + 1]):
                 z = scores[atom] = _dot(atoms[atom], pull) / firm[atom]
                 if z > -5:
-                    chance = math.exp(min(base[atom] + z * z / 2, 600)) * _above(-z)
+                    chance = math.exp(min(base[atom] + z * z / 2, 600)) * above(-z)
                 else:  # the product's limit, since its two parts overflow
                     chance = math.exp(base[atom]) * -0.4 / z
                 total = chances[atom] = total + chance
@@ -113,4 +120,5 @@ def sweep(
                 gains[slot] = (scores[atom] + _draw_above(-scores[atom], rng)) / firm[atom]
                 _add(pull, -gains[slot], weighted[atom])
         picks[step // every], weights[step // every], pulls[step // every] = chosen, gains, pull
-    return picks, weights, pulls
+        bends[step // every] = bend
+    return picks, weights, pulls, bends

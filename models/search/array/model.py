@@ -3,8 +3,6 @@
 As with the general model, states are kept at *rungs*, and each is reached from the one before.
 """
 
-import hashlib
-
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -19,6 +17,7 @@ from stimloop.models.search.array.state import State
 from stimloop.models.space.axes import Space
 
 DRAWS = 10  # for a proposal, which a subject waits for
+ADVICE_DRAWS = 60
 SOURCE_DRAWS = 40  # for an earlier session, whose mean is worked out once
 FINENESS = 20  # each rung is 1 / this above the one before, as each takes only one step of learning
 MAX_FITTED = 800  # trials: the earliest, which were spread widest, and the latest
@@ -71,6 +70,7 @@ class ArrayModel:
         self.columns = self._axis.span
         self._frame: tuple[str, Frame] | None = None
         self._fit: tuple[str, Fit] | None = None
+        self._advice: tuple[str, Fit] | None = None
         self._sources: tuple[list[str], list[Effect]] = [], []
 
     def units(self, settings: Floats) -> Floats:
@@ -78,13 +78,20 @@ class ArrayModel:
         units[:, self.columns] = settings[:, self.columns] / (self._axis.levels[-1] or 1.0)
         return units
 
-    def fit(self, history: History, draws: int = DRAWS) -> Fit:
+    def fit(self, history: History) -> Fit:
+        """For a proposal. It knows no bend, so that the search goes on looking for more."""
         key = _digest(history, len(history.responses))
-        if draws != DRAWS:
-            return self._draw(history, self.frame(history), draws)
         if self._fit is None or self._fit[0] != key:
-            self._fit = key, self._draw(history, self.frame(history), draws)
+            self._fit = key, self._draw(history, self.frame(history), DRAWS)
         return self._fit[1]
+
+    def advise(self, history: History) -> Fit:
+        """For what is stated: a longer chain, in which the response may bend."""
+        key = _digest(history, len(history.responses))
+        if self._advice is None or self._advice[0] != key:
+            frame = self._framed(history, self._state(history), advises=True)
+            self._advice = key, self._draw(history, frame, ADVICE_DRAWS)
+        return self._advice[1]
 
     def frame(self, history: History) -> Frame:
         """It does not depend on the latest response."""
@@ -99,7 +106,10 @@ class ArrayModel:
         if keys != self._sources[0]:
             alone = ArrayModel(self._space, self._seed)
             alone.fits = self.fits
-            self._sources = keys, [alone.fit(each, SOURCE_DRAWS).mean for each in history.earlier]
+            self._sources = (
+                keys,
+                [alone._draw(each, alone.frame(each), SOURCE_DRAWS).mean for each in history.earlier],
+            )
         return self._sources[1]
 
     def _state(self, history: History) -> State:
@@ -115,12 +125,12 @@ class ArrayModel:
             self.fits[key] = state.stored()
         return state
 
-    def _framed(self, history: History, state: State) -> Frame:
+    def _framed(self, history: History, state: State, *, advises: bool = False) -> Frame:
         units, rows, earlier = self.units(history.settings), _rows(history), history.responses[:-1]
         tired = np.zeros_like(units)
         tired[:, self.columns] = tiredness(units[:, self.columns], history.times_s)
         trials = Trials(units[rows], tired[rows], rows, Scale(self._space, earlier).cuts(earlier)[rows[:-1]])
-        return Frame(trials, state, self.leaning(state), self.sources(history))
+        return Frame(trials, state, self.leaning(state), self.sources(history), advises=advises)
 
     def _draw(self, history: History, frame: Frame, draws: int) -> Fit:
         cuts = Scale(self._space, history.responses).cuts(history.responses)[_rows(history)]
@@ -155,8 +165,4 @@ def _rows(history: History) -> Ints:
 
 
 def _digest(history: History, count: int) -> str:
-    digest = hashlib.sha256()
-    for each in (history.first(count), *history.earlier):
-        for values in (each.settings, each.responses, each.times_s):
-            digest.update(np.ascontiguousarray(values).data)
-    return "array" + digest.hexdigest()[:24]
+    return "array" + history.first(count).digest()

@@ -6,10 +6,11 @@ from stimloop.models.arrays import Floats
 from stimloop.models.history import Best, History, Prediction
 from stimloop.models.problem import Envelope
 from stimloop.models.recommend import cheapest_front, remarks, shift_notes
+from stimloop.models.search.array.bend import bent
 from stimloop.models.search.array.effect import Effect
 from stimloop.models.search.array.fit import Fit
 from stimloop.models.search.array.knapsack import fill
-from stimloop.models.search.array.model import TOP, ArrayModel, Scale
+from stimloop.models.search.array.model import ADVICE_DRAWS, TOP, ArrayModel, Scale
 from stimloop.models.search.array.shapes import PAIRED, shapes
 from stimloop.models.search.array.state import NOISE, State
 from stimloop.models.search.base import Search
@@ -20,11 +21,13 @@ from stimloop.models.space.sampler import Sampler
 OPTIONS = 11  # levels of each electrode among which a draw is maximised
 SURVEY_TRIALS, SURVEY_USES = 12, 2.5  # it ends at either: trials, or uses of the average electrode
 # No current is spent on more than this, in a proposal and in advice. Past the top, a percept may dazzle.
-AIM, SATED = TOP + 0.6, TOP - 0.4
-ADVICE_DRAWS, FALLBACKS = 60, 32
+AIM, SATED = TOP + 0.6, TOP - 0.6
+DRIVES, NEAR_PEAK = np.arange(0, 12, 0.1), 0.05  # advice takes the least of these that comes so near the peak
+FALLBACKS = 32
 BUDGETS = (0.2, 0.35, 0.5, 0.65, 0.8, 1.0)  # shares of the total, along the trade-off
-MISFIT = 0.08  # of a prediction: the sd that the model's own doubt lacked, on simulated subjects
+MISFIT = 0.06  # of a prediction: the sd that the model's own doubt lacked, on simulated subjects
 UNSEEN = 0.35  # of the best response: what may at first be hidden from the model
+HIDDEN_FATIGUE, NOTABLE_FATIGUE = 0.13, 0.15  # as much as the first, the model often fails to see
 CAUTION = 0.5  # standard deviations that count against a setting in a recommendation
 
 
@@ -64,7 +67,7 @@ class Menu:
 
 
 class ArraySearch(Search):
-    initial_trials = SURVEY_TRIALS
+    initial_trials, confirms, restarts = SURVEY_TRIALS, True, True
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
@@ -112,22 +115,35 @@ class ArraySearch(Search):
 
     def predict(self, history: History, settings: Floats) -> Prediction:
         """For a rested subject."""
-        fit = self.model.fit(history, ADVICE_DRAWS)
-        return _predicted(fit, Scale(self.space, history.responses), *self._moments(fit, settings))
+        fit = self.model.advise(history)
+        return _predicted(fit, Scale(self.space, history.responses), self._samples(fit, settings))
+
+    def foresee(self, history: History, settings: Floats) -> Prediction:
+        """With few draws, and no bend."""
+        fit, units = self.model.fit(history), self.model.units(settings)
+        drives, scale = fit.draws.at(units), Scale(self.space, history.responses)
+        sd, noise_sd = np.sqrt(drives.var(axis=0) + fit.unknown(units)), _noise_sd(fit, scale, len(units))
+        return Prediction.of(drives.mean(axis=0), sd, noise_sd, lambda each: scale.value(scale.felt(each)))
+
+    def fatigue(self, history: History) -> float:
+        return HIDDEN_FATIGUE + self.model.advise(history).frame.state.fatigue
 
     def best(self, history: History, envelope: Envelope) -> Best | None:
         model, scale, region = self.model, Scale(self.space, history.responses), Region(self.space, envelope)
         tried = history.settings[region.contains(history.settings)]
         if not len(tried):
             return None
-        fit, rng = model.fit(history, ADVICE_DRAWS), np.random.default_rng([self.seed, 0, 2])
+        fit, rng = model.advise(history), np.random.default_rng([self.seed, 0, 2])
         # Nothing is advised that is stronger, on one electrode or in total, than what has been given.
         top = tried.max(axis=0)
         top[model.columns] = top[model.columns].max()
         menu = Menu(model, region, top, tried[:, model.columns].sum(axis=1).max())
         sated = SATED if scale.rated else np.inf
-        likely = tried[np.argsort(-fit.mean.at(model.units(tried)), kind="stable")[:40]]
-        wishes = [menu.best(fit.mean, self._centre(fit), sated, share)[0] for share in BUDGETS]
+        usual = bent(DRIVES, fit.bends, fit.falls).mean(axis=0)
+        promise = np.interp(fit.mean.at(model.units(tried)), DRIVES, usual)
+        likely = tried[np.argsort(-promise, kind="stable")[:40]]
+        aim = DRIVES[np.argmax(usual > min(sated, usual.max() - NEAR_PEAK))]
+        wishes = [menu.best(fit.mean, self._centre(fit), aim, share)[0] for share in BUDGETS]
         new = menu.sampler.project(np.array(wishes), rng)
         informed = len(history.responses) >= SURVEY_TRIALS or bool(history.earlier)
         if not informed:  # the prior would still outweigh the answers
@@ -135,24 +151,23 @@ class ArraySearch(Search):
             likely = tried[answers == answers.max()]
         new = new[region.contains(new) & new[:, model.columns].any(axis=1) & informed]
         settings = np.vstack([likely, new])
-        mean, sd = self._moments(fit, settings)
-        points = _predicted(fit, scale, mean, sd).points(self.space, settings)
+        samples = self._samples(fit, settings)
+        mean, sd = samples.mean(axis=0), samples.std(axis=0)
+        points = _predicted(fit, scale, samples).points(self.space, settings)
         charges = np.array([self.space.charge(each) for each in settings])
         merits = np.minimum(mean, sated) - CAUTION * sd
         chosen = int(np.lexsort([charges, -merits.round(6)])[0])
         notes = [*remarks(self.space, history, settings[chosen])]
         notes += shift_notes(self.direction * fit.surprises())
-        if chosen >= len(likely) and not (tried == settings[chosen]).all(axis=1).any():
-            notes.append("it is the model's estimate: no stronger than what was given, but not itself tried")
-        if (fatigue := fit.learned.fatigue) > 0.25:
+        if (fatigue := fit.frame.state.fatigue) > NOTABLE_FATIGUE:
             notes.append(
-                f"an electrode in constant use seems to lose {fatigue:.0%}; this is for a rested subject"
+                f"an electrode in constant use seems to lose {fatigue:.0%}, so a rest changes the response"
             )
         front = [points[i] for i in cheapest_front(self.space, settings, np.minimum(mean, sated), chosen)]
         return Best.at(points[chosen], front, notes=tuple(notes))
 
     def chance_within(self, history: History, region: Region, setting: Floats, margin: float) -> float:
-        scale, fit = Scale(self.space, history.responses), self.model.fit(history, ADVICE_DRAWS)
+        scale, fit = Scale(self.space, history.responses), self.model.advise(history)
         wobbles = fit.frame.wobble(ADVICE_DRAWS, rng := np.random.default_rng([self.seed, 0, 3]))
         draws = fit.draws._replace(gentle=fit.draws.gentle + wobbles)
         menu, centre = Menu(self.model, region, region.top, np.inf), self.model.units(setting[None])
@@ -161,6 +176,8 @@ class ArraySearch(Search):
         unseen = UNSEEN * len(setting) / (len(setting) + len(history.responses) / 3)
         bests += np.abs(bests) * rng.exponential(unseen, len(bests))
         own = draws.at(centre)[:, 0] * rng.normal(1, MISFIT, len(bests))
+        bests = bent(np.linspace(0, bests, 30, axis=1), fit.bends, fit.falls).max(axis=1)
+        own = bent(own[:, None], fit.bends, fit.falls)[:, 0]
         regrets = (scale.felt(bests) - scale.felt(own)) * scale.unit
         return float(np.mean(regrets <= margin))
 
@@ -178,13 +195,21 @@ class ArraySearch(Search):
         count, coordinates = FALLBACKS if menu.sampler.region.avoided else 0, len(menu.options)
         return menu.options[np.arange(coordinates), rng.integers(OPTIONS, size=(count, coordinates))]
 
-    def _moments(self, fit: Fit, settings: Floats) -> tuple[Floats, Floats]:
-        """The mean and sd at each setting, on the model's scale."""
-        draws = fit.draws.at(units := self.model.units(settings))
-        mean = draws.mean(axis=0)
-        return mean, np.sqrt(draws.var(axis=0) + fit.unknown(units) + np.square(MISFIT * mean))
+    def _samples(self, fit: Fit, settings: Floats) -> Floats:
+        """Rows of posterior draws of the response at each setting, on the model's scale."""
+        units, rng = self.model.units(settings), np.random.default_rng([self.seed, 0, 4])
+        normals = rng.normal(size=(2, 4, ADVICE_DRAWS, 1))
+        unknown, misfit = np.concatenate([normals, -normals], axis=1)
+        drives = fit.draws.at(units) + unknown * np.sqrt(fit.unknown(units))
+        return np.vstack(list(bent(drives, fit.bends, fit.falls) * (1 + MISFIT * misfit)))
 
 
-def _predicted(fit: Fit, scale: Scale, mean: Floats, sd: Floats) -> Prediction:
-    noise_sd = np.full(len(mean), np.sqrt(fit.frame.state.variances[NOISE]) * scale.unit)
-    return Prediction.of(mean, sd, noise_sd, lambda scores: scale.value(scale.felt(scores)))
+def _noise_sd(fit: Fit, scale: Scale, count: int) -> Floats:
+    return np.full(count, np.sqrt(fit.frame.state.variances[NOISE]) * scale.unit)
+
+
+def _predicted(fit: Fit, scale: Scale, samples: Floats) -> Prediction:
+    values = scale.value(scale.felt(samples))
+    noise_sd = _noise_sd(fit, scale, values.shape[1])
+    low, high = np.quantile(values, [0.025, 0.975], axis=0)
+    return Prediction(values.mean(axis=0), values.std(axis=0), low, high, noise_sd)

@@ -1,0 +1,107 @@
+"""The last trials of a session, which repeat the leading setting so that the stated figure rests on them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from stimloop.models.arrays import Floats
+from stimloop.models.history import Best, History, Point
+from stimloop.models.problem import Envelope
+from stimloop.models.recommend import remarks
+from stimloop.models.repeats import FEWEST_REPEATS, Repeats, margin_of, restated
+from stimloop.models.search.base import Search
+from stimloop.models.space.region import Region
+
+SHARE, MOST_TRIALS = 0.15, 16  # of the search's trials; more would barely narrow the interval
+FEWEST_SEARCHED = 9  # trials; a shorter session has none to spare
+TIME_TO_TEST = 0.8  # trials that must be left to try another setting, for each fresh one so far
+
+
+class Confirmation:
+    def __init__(self, search: Search) -> None:
+        self._search, self._space, self._problem = search, search.space, search.problem
+        self._leader: tuple[object, Best | None] = None, None
+
+    def reserved(self, searched: int) -> int:
+        """The fresh trials that follow a search of so many."""
+        if not self._search.confirms or not searched:
+            return 0
+        if (given := self._problem.stopping.confirm_trials) is not None:
+            return given
+        if searched < FEWEST_SEARCHED:
+            return 0
+        return min(max(round(SHARE * searched), FEWEST_REPEATS), MOST_TRIALS)
+
+    def leader(self, history: History, envelope: Envelope) -> Best | None:
+        """The search's advice without the latest answer, so that it is ready before that comes."""
+        before = history.first(max(1, len(history.responses) - 1))
+        if (key := (before.digest(), envelope)) != self._leader[0]:
+            self._leader = key, self._search.best(before, envelope)
+        return self._leader[1]
+
+    def propose(self, history: History, envelope: Envelope, reach: Region, left: int) -> Floats | None:
+        """The setting in hand, or else the search's present leader; None if neither may be given."""
+        leader, fresh = self.leader(history, envelope), history.last(history.fresh)
+        choices = list(fresh.settings[-1:])
+        if leader:
+            place = 0 if choices and self._outdone(fresh, leader, left) else 1
+            choices.insert(place, self._space.setting(leader.params))
+        return next((each for each in choices if self._allowed(history, each, reach)), None)
+
+    def _outdone(self, fresh: History, leader: Best, left: int) -> bool:
+        """Whether the leader is clearly better than the setting in hand, with time left to test it."""
+        responses = _at(fresh, fresh.settings[-1])
+        if len(responses) < FEWEST_REPEATS or left < max(FEWEST_REPEATS, TIME_TO_TEST * len(fresh.responses)):
+            return False
+        held = Repeats(self._problem.response, leader, responses)
+        return self._merit(leader.mean) - leader.sd > self._merit(held.mean) + held.error
+
+    def conclude(self, history: History, envelope: Envelope, advice: Best) -> Best:
+        """The best of the settings that were repeated enough, or else the search's own advice."""
+        if self._problem.response.words:
+            return advice
+        tested = sorted(self._tested(history, envelope), key=lambda each: -self._merit(each.mean))
+        if tested:
+            advice = self._moved(advice, tested[0].point(), history)
+        elif not _at(history, self._space.setting(advice.params)):
+            advice = replace(advice, notes=(*advice.notes, "this setting has not itself been tried"))
+        return restated(advice, tested, margin_of(self._problem, history.responses))
+
+    def _tested(self, history: History, envelope: Envelope) -> Iterator[Repeats]:
+        """Each with what the model expected before its first repeat."""
+        fresh, region = history.last(history.fresh), Region(self._space, envelope)
+        for setting, first in zip(*np.unique(fresh.settings, axis=0, return_index=True), strict=True):
+            responses, rows = _at(fresh, setting), setting[None]
+            if len(responses) >= FEWEST_REPEATS and self._allowed(history, setting, region):
+                fatigue = self._search.fatigue(history)
+                before = history.first(max(1, len(history.responses) - history.fresh + first))
+                (expected,) = self._search.predict(before, rows).points(self._space, rows)
+                yield Repeats(self._problem.response, expected, responses, fatigue)
+
+    def _moved(self, advice: Best, point: Point, history: History) -> Best:
+        """The advice, with all that goes with it, for another setting."""
+        space, setting = self._space, self._space.setting(point.params)
+        outdated = remarks(space, history, space.setting(advice.params))
+        notes = [*remarks(space, history, setting), *(each for each in advice.notes if each not in outdated)]
+        cheaper = [
+            each
+            for each in advice.trade_off
+            if space.charge(space.setting(each.params)) < space.charge(setting)
+            and self._merit(each.mean) < self._merit(point.mean)
+        ]
+        trade_off = [*cheaper, point] if advice.trade_off else []
+        return Best.at(point, trade_off, notes=tuple(notes), curve=advice.curve)
+
+    def _allowed(self, history: History, setting: Floats, region: Region) -> bool:
+        rows = setting[None]
+        return bool(region.contains(rows)[0] and self._search.safe(history, rows, region)[0])
+
+    def _merit(self, response: float) -> float:
+        target = self._search.target
+        return self._search.direction * response if target is None else -abs(response - target)
+
+
+def _at(trials: History, setting: Floats) -> list[float]:
+    """The responses to one setting."""
+    return list(trials.responses[(trials.settings == setting).all(axis=1)].tolist())
