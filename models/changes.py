@@ -19,8 +19,8 @@ class Changes:
 
     def since(self, history: History) -> int:
         """The trials before the last change. The latest answer is not used, nor any fresh one."""
-        known = min(len(history.responses) - 1, len(history.responses) - history.fresh)
-        if not self._search.restarts:
+        known = min(len(history.responses) - 1, history.searched)
+        if not self._search.restarts or self._search.problem.covariates:  # no warm start takes those
             return 0
         start, todo = 0, []
         for count in reversed(range(FEWEST_BEFORE + WINDOW, min(known, MOST_LOOKED) + 1, LOOK_EVERY)):

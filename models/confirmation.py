@@ -9,7 +9,7 @@ from stimloop.models.arrays import Floats
 from stimloop.models.history import Best, History, Point
 from stimloop.models.problem import Envelope
 from stimloop.models.recommend import remarks
-from stimloop.models.repeats import FEWEST_REPEATS, Repeats, margin_of, restated
+from stimloop.models.repeats import FEWEST_REPEATS, UNTRIED, Repeats, margin_of, restated
 from stimloop.models.search.base import Search
 from stimloop.models.space.region import Region
 
@@ -41,18 +41,23 @@ class Confirmation:
         return self._leader[1]
 
     def propose(self, history: History, envelope: Envelope, reach: Region, left: int) -> Floats | None:
-        """The setting in hand, or else the search's present leader; None if neither may be given."""
-        leader, fresh = self.leader(history, envelope), history.last(history.fresh)
-        choices = list(fresh.settings[-1:])
-        if leader:
-            place = 0 if choices and self._outdone(fresh, leader, left) else 1
-            choices.insert(place, self._space.setting(leader.params))
-        return next((each for each in choices if self._allowed(history, each, reach)), None)
+        """None if nothing that the search advises may be given."""
+        choices = self._choices(history, envelope, left)
+        return next((each.copy() for each in choices if self._allowed(history, each, reach)), None)
 
-    def _outdone(self, fresh: History, leader: Best, left: int) -> bool:
+    def _choices(self, history: History, envelope: Envelope, left: int) -> Iterator[Floats]:
+        leader = self.leader(history, envelope)
+        if history.repeats and not (leader and self._outdone(history, leader, left)):
+            yield history.settings[history.repeats[-1]]
+        if leader:
+            yield self._space.setting(leader.params)
+        if latest := self._search.best(history, envelope):  # the latest answer has ruled those out
+            yield self._space.setting(latest.params)
+
+    def _outdone(self, history: History, leader: Best, left: int) -> bool:
         """Whether the leader is clearly better than the setting in hand, with time left to test it."""
-        responses = _at(fresh, fresh.settings[-1])
-        if len(responses) < FEWEST_REPEATS or left < max(FEWEST_REPEATS, TIME_TO_TEST * len(fresh.responses)):
+        responses = _fresh_at(history, history.settings[history.repeats[-1]])
+        if len(responses) < FEWEST_REPEATS or left < max(FEWEST_REPEATS, TIME_TO_TEST * len(history.repeats)):
             return False
         held = Repeats(self._problem.response, leader, responses)
         return self._merit(leader.mean) - leader.sd > self._merit(held.mean) + held.error
@@ -64,18 +69,18 @@ class Confirmation:
         tested = sorted(self._tested(history, envelope), key=lambda each: -self._merit(each.mean))
         if tested:
             advice = self._moved(advice, tested[0].point(), history)
-        elif not _at(history, self._space.setting(advice.params)):
-            advice = replace(advice, notes=(*advice.notes, "this setting has not itself been tried"))
+        elif not (history.settings == self._space.setting(advice.params)).all(axis=1).any():
+            advice = replace(advice, notes=(*advice.notes, UNTRIED))
         return restated(advice, tested, margin_of(self._problem, history.responses))
 
     def _tested(self, history: History, envelope: Envelope) -> Iterator[Repeats]:
         """Each with what the model expected before its first repeat."""
-        fresh, region = history.last(history.fresh), Region(self._space, envelope)
-        for setting, first in zip(*np.unique(fresh.settings, axis=0, return_index=True), strict=True):
-            responses, rows = _at(fresh, setting), setting[None]
+        repeated, region = history.settings[list(history.repeats)], Region(self._space, envelope)
+        for setting, first in zip(*np.unique(repeated, axis=0, return_index=True), strict=True):
+            responses, rows = _fresh_at(history, setting), setting[None]
             if len(responses) >= FEWEST_REPEATS and self._allowed(history, setting, region):
                 fatigue = self._search.fatigue(history)
-                before = history.first(max(1, len(history.responses) - history.fresh + first))
+                before = history.first(max(1, history.repeats[first]))
                 (expected,) = self._search.predict(before, rows).points(self._space, rows)
                 yield Repeats(self._problem.response, expected, responses, fatigue)
 
@@ -102,6 +107,7 @@ class Confirmation:
         return self._search.direction * response if target is None else -abs(response - target)
 
 
-def _at(trials: History, setting: Floats) -> list[float]:
-    """The responses to one setting."""
-    return list(trials.responses[(trials.settings == setting).all(axis=1)].tolist())
+def _fresh_at(history: History, setting: Floats) -> list[float]:
+    """The responses to one setting since the search, whoever asked for them."""
+    fresh = history.last(len(history.responses) - history.searched)
+    return list(fresh.responses[(fresh.settings == setting).all(axis=1)].tolist())

@@ -82,7 +82,15 @@ class Observation(NamedTuple):
     side_effects: Sequence[float] = ()
     covariates: Sequence[float] = ()
     since_s: float = USUAL_TRIAL_S  # the trial before
-    confirms: bool = False  # whether it came after the search, to test its result
+    confirms: bool | None = False  # whether it repeats the result or searches; None if a person chose it
+
+
+def repeats_after(repeats: tuple[int, ...], count: int, trials: Sequence[Observation]) -> tuple[int, ...]:
+    """`History.repeats`, once these trials have followed so many."""
+    for row, trial in enumerate(trials, count):
+        if trial.confirms is not None:
+            repeats = (*repeats, row) if trial.confirms else ()
+    return repeats
 
 
 class History(NamedTuple):
@@ -94,7 +102,7 @@ class History(NamedTuple):
     covariates: Floats
     times_s: Floats
     earlier: tuple["History", ...] = ()  # other sessions, for a warm start
-    fresh: int = 0  # how many of the last trials confirm
+    repeats: tuple[int, ...] = ()  # the rows that have repeated a result since the search last chose one
 
     @classmethod
     def of(cls, space: Space, trials: Sequence[Observation], earlier: Sequence["History"] = ()) -> "History":
@@ -104,8 +112,8 @@ class History(NamedTuple):
         sides, covariates = len(space.problem.side_effects), len(space.problem.covariates)
         rows = (2,) if space.problem.response.paired else ()
         columns = table(0, *rows, len(space.names)), table(1), table(2, sides), table(3, covariates)
-        fresh = next((i for i, trial in enumerate(reversed(trials)) if not trial.confirms), len(trials))
-        return cls(*columns, np.cumsum(np.maximum(table(4), SHORTEST_TRIAL_S)), tuple(earlier), fresh)
+        times_s = np.cumsum(np.maximum(table(4), SHORTEST_TRIAL_S))
+        return cls(*columns, times_s, tuple(earlier), repeats_after((), 0, trials))
 
     @classmethod
     def elsewhere(cls, space: Space, told: Told) -> "History":
@@ -133,6 +141,11 @@ class History(NamedTuple):
         """One row a stimulus, so two for a pair."""
         return self.settings.reshape(-1, self.settings.shape[-1])
 
+    @property
+    def searched(self) -> int:
+        """The trials before the first repeat."""
+        return self.repeats[0] if self.repeats else len(self.responses)
+
     def first(self, count: int) -> "History":
         return self._rows(slice(count))
 
@@ -144,10 +157,11 @@ class History(NamedTuple):
         if not count:
             return self
         old = self.first(count)._replace(earlier=())
-        return self._rows(slice(count, None))._replace(earlier=(*self.earlier, old), fresh=self.fresh)
+        repeats = tuple(row - count for row in self.repeats)
+        return self._rows(slice(count, None))._replace(earlier=(*self.earlier, old), repeats=repeats)
 
     def _rows(self, rows: slice) -> "History":
-        return History._make([*(each[rows] for each in self[:5]), self.earlier, 0])
+        return History._make([*(each[rows] for each in self[:5]), self.earlier, ()])
 
     def digest(self) -> str:
         """Of all that a model can learn from."""
@@ -166,7 +180,7 @@ class History(NamedTuple):
             np.vstack([self.covariates, self.covariates[-1]]),
             np.append(self.times_s, self.times_s[-1] + max(pending.since_s, SHORTEST_TRIAL_S)),
             self.earlier,
-            self.fresh + 1 if pending.confirms else 0,
+            repeats_after(self.repeats, len(self.responses), [pending]),
         )
 
     def averaged(self) -> "History":
@@ -181,4 +195,4 @@ class History(NamedTuple):
             return np.asarray((sums.T / counts).T[firsts.argsort()])
 
         kept, measured = np.sort(firsts), map(means, (self.responses, self.side_effects, self.covariates))
-        return History._make([self.settings[kept], *measured, self.times_s[kept], self.earlier, 0])
+        return History._make([self.settings[kept], *measured, self.times_s[kept], self.earlier, ()])

@@ -48,9 +48,12 @@ class Optimizer:
     def ask(self) -> Trial:
         """Return the next trial. It stays the same one until it is told or voided."""
         if self._pending is None:
-            number, history, left = len(self._settings) + 1, self._history(), self._left()
-            self._confirms = self._planner.confirming(history, Envelope(), left)
-            self._settings.append(self._planner.propose(history, number, Envelope(), left))
+            number, history = len(self._settings) + 1, self._history()
+            setting = self._planner.repeat(history, number, Envelope(), self._left())
+            self._confirms = setting is not None
+            if setting is None:
+                setting = self._planner.propose(history, number, Envelope())
+            self._settings.append(setting)
             self._pending = number
         return self._trial(self._pending)
 
@@ -69,7 +72,7 @@ class Optimizer:
         number = self._number(trial)
         told = self._observation(self._settings[number - 1], response, side_effects, covariates)
         if number == self._pending:
-            self._answers[number], self._pending = told, None
+            self._answers[number], self._pending = told._replace(confirms=self._confirms), None
         elif number not in self._answers:
             raise ValueError(f"trial {number} was voided; ask for another")
         elif self._answers[number][1:4] != told[1:4]:
@@ -139,7 +142,7 @@ class Optimizer:
         study = self._study
         sides, others = checked(study.side_effects, side_effects), checked(study.covariates, covariates)
         told = study.response.checked(response), [*sides.values()], [*others.values()]
-        return Observation(setting, *told, confirms=self._confirms)
+        return Observation(setting, *told, confirms=None)
 
     def _trial(self, number: int) -> Trial:
         return Trial(number, tuple(map(self._space.params, np.atleast_2d(self._settings[number - 1]))))

@@ -73,21 +73,21 @@ class Planner:
         self._changes.fits = fits
 
     @one_thread
-    def confirming(self, history: History, envelope: Envelope, left: int) -> bool:
-        """Whether the next trial is to confirm the result. `left` counts it, and is 0 if no end is set."""
-        if left <= 0 or not self._reserved(history):
-            return False
-        return bool(history.fresh or left <= self._reserved(history) or self._over(history, envelope))
+    def repeat(self, history: History, number: int, envelope: Envelope, left: int) -> Floats | None:
+        """The next setting, if it is to confirm the result. `left` counts it, and is 0 if no end is set."""
+        reserved = self._confirmation.reserved(history.searched)
+        if left <= 0 or len(history.responses) >= MAX_TRIALS:
+            return None
+        if left > reserved and not (len(history.repeats) < reserved and self._over(history, envelope)):
+            return None
+        reach = self._groundwork(history, number, envelope).reach
+        return self._confirmation.propose(self._present(history), envelope, reach, left)
 
     @one_thread
-    def propose(self, history: History, number: int, envelope: Envelope, left: int = 0) -> Floats:
+    def propose(self, history: History, number: int, envelope: Envelope) -> Floats:
         if len(history.responses) >= MAX_TRIALS:
             raise ValueError(f"a search holds at most {MAX_TRIALS} trials; start another")
         _, reach, proposals = self._groundwork(history, number, envelope)
-        if self.confirming(history, envelope, left):
-            repeat = self._confirmation.propose(self._present(history), envelope, reach, left)
-            if repeat is not None:
-                return repeat.copy()
         answer = history.responses[-1:].tobytes() + history.side_effects.tobytes()
         if answer not in proposals:
             rng = np.random.default_rng([self.seed, number])
@@ -103,8 +103,8 @@ class Planner:
             return
         awaited = history.plus(pending)
         with suppress(NothingAllowed):
-            if left > 0 and (awaited.fresh or left <= self._reserved(awaited)):
-                self.propose(awaited, number, envelope, left)
+            if awaited.repeats or 0 < left <= self._confirmation.reserved(awaited.searched):
+                self.repeat(awaited, number, envelope, left)
                 return
             reach = self._groundwork(awaited, number, envelope).reach
             for guess in self.search.prepare(self._present(awaited), reach):
@@ -113,7 +113,7 @@ class Planner:
     @one_thread
     def finished(self, history: History, envelope: Envelope, left: int = 0) -> str | None:
         """Why a stopping rule ends the session, once the result has had its fresh trials."""
-        if left > 0 and history.fresh < self._reserved(history):
+        if left > 0 and len(history.repeats) < self._confirmation.reserved(history.searched):
             return None
         return self._over(history, envelope)
 
@@ -131,12 +131,9 @@ class Planner:
     def on_target(self, history: History, envelope: Envelope, count: int) -> list[Point]:
         return self.search.on_target(history, envelope, count)
 
-    def _reserved(self, history: History) -> int:
-        return self._confirmation.reserved(len(history.responses) - history.fresh)
-
     def _over(self, history: History, envelope: Envelope) -> str | None:
         """Why the search itself ended before the fresh trials, if it did."""
-        searched = history.first(len(history.responses) - history.fresh)
+        searched = history.first(history.searched)
         if (key := (searched.digest(), envelope)) != self._ending[0]:
             reason = len(searched.responses) and self.search.finished(self._present(searched), envelope)
             self._ending = key, reason or None

@@ -12,7 +12,7 @@ from stimloop.models.history import Best, Check, Point, Verdict
 from stimloop.models.measures.base import Measure
 from stimloop.models.problem import Problem
 
-UNCONFIRMED = "NOT CONFIRMED"
+UNCONFIRMED, UNTRIED = "NOT CONFIRMED", "this setting has not itself been tried"
 FEWEST_REPEATS = 3  # that can settle anything
 PRIOR_REPEATS = 4  # the weight of the model's own estimate of the noise
 MARGIN = 0.2  # of the range of a session's responses, unless the study gives a margin
@@ -108,6 +108,7 @@ def restated(best: Best, repeats: Sequence[Repeats], margin: float) -> Best:
     if own is None:
         note = f"{UNCONFIRMED} by fresh trials: the figure is the model's"
         return replace(best, validation=checks, confirmed=False, notes=(note, *notes))
+    notes = [each for each in notes if each != UNTRIED]
     check, count = own.check(margin), len(own.responses)
     trials = "1 fresh trial" if count == 1 else f"{count} fresh trials"
     seen = f"{trials} gave {own.point().mean:.3g}, where the model expected {own.expected.mean:.3g}"

@@ -56,9 +56,9 @@ def test_the_chain_agrees_with_integration_on_a_censored_problem():
     rng, precision = np.random.default_rng(0), np.linalg.inv(noise).astype(np.float32)
     weighted = atoms @ precision
     norms = (weighted * atoms).sum(axis=1).astype(float)
-    chain = np.full(2, IDLE), np.zeros(2), np.array([1.0, 2, 0]), 40_000, 1, rng
-    picks, gains, _ = sweep(
-        atoms, weighted, norms, np.array([0, 2, 3]), odds, 1.2, precision, cuts, 0.0, *chain
+    chain = np.full(2, IDLE), np.zeros(2), np.array([1.0, 2, 0]), np.zeros(2), 40_000, 1, rng
+    picks, gains, *_ = sweep(
+        atoms, weighted, norms, np.array([0, 2, 3]), odds, 1.2, precision, np.zeros(3), cuts, 0.0, 0.0, *chain
     )
     masses, first_gains = {}, {}
     for choice in product((IDLE, 0, 1), (IDLE, 2)):
@@ -170,15 +170,15 @@ def test_a_tiring_subject_is_rated_as_if_rested():
     told = run(optimizer, rater(0, tiring), 90)
     assert np.mean([rating for _, rating in told[-20:]]) < 3.2
     assert optimizer.best().mean > 3.8
-    assert any("rested" in note for note in optimizer.best().notes)
+    assert any("a rest" in note for note in optimizer.best().notes)
 
 
 def test_a_shift_in_the_response_is_named():
     optimizer = Optimizer(study())
     run(optimizer, rater(0, lambda params: 0.8 * truth(params)), 60)
-    assert not any("SHIFTED" in note for note in optimizer.best().notes)
+    assert not any("SHIFTED" in note or "CHANGED" in note for note in optimizer.best().notes)
     run(optimizer, rater(1, lambda params: 0.8 * truth(params) - 2.5), 10)
-    assert any("SHIFTED" in note and "lower" in note for note in optimizer.best().notes)
+    assert any("CHANGED" in note for note in optimizer.best().notes)
 
 
 def test_known_thresholds_and_a_warm_start_each_save_trials():

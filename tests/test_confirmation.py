@@ -70,6 +70,22 @@ def test_a_stopping_rule_waits_for_the_fresh_trials():
     assert len(confirming.best().validation[0].responses) == 3
 
 
+def test_a_trial_of_the_operator_s_among_the_fresh_ones_is_not_repeated():
+    optimizer = Optimizer(study(max_trials=40))
+    held = search(optimizer, 36)[-1][0]
+    optimizer.add({"frequency_hz": 5}, 0)
+    assert [hz for hz, _ in search(optimizer, 3)] == [held] * 3
+    assert len(optimizer.best().validation[0].responses) == 4
+
+
+def test_a_correction_that_undoes_a_stopping_rule_sends_the_search_on():
+    optimizer = Optimizer(study(max_sd=1, max_trials=200))
+    count = len(search(Optimizer(study(max_sd=1)), 200))
+    search(optimizer, count + 1)
+    optimizer.void(optimizer._trial(2))
+    assert len(search(optimizer, 200)) < 20
+
+
 def test_a_setting_whose_side_effect_passes_its_limit_is_not_repeated_or_recommended():
     optimizer = Optimizer(study({"pain": {"kind": "value", "max": 5, "baseline": 0}}, max_trials=40))
     given = []

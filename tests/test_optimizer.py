@@ -115,14 +115,14 @@ def test_identical_ratings_keep_the_search_moving_and_are_named(same, words):
     assert len({tuple(trial.params["current_ua"]) for trial in trials}) > 15
     assert best.mean == pytest.approx(same, abs=0.3)
     assert 0 <= best.sd < 2
-    assert words in best.notes[0]
+    assert words in best.notes[1]
 
 
 def test_an_optimum_on_a_bound_is_found_and_named():
     optimizer = Optimizer(Study(PLANE, VALUE))
     run(optimizer, lambda params: params["x"] - params["y"], 20)
     assert optimizer.best().params == {"x": 100, "y": 0}
-    assert optimizer.best().notes == ("x is at its upper bound of 100", "y is at its lower bound of 0")
+    assert optimizer.best().notes[1:] == ("x is at its upper bound of 100", "y is at its lower bound of 0")
 
 
 @pytest.mark.parametrize("strategy", ["default", "bophos"])

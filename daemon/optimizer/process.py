@@ -34,9 +34,10 @@ class LocalOptimizer:
             planner.prepare(history, pending, number, envelope, left)
         elif finished := planner.finished(history, envelope, left):
             reply = Reply({}, finished=finished, best=planner.best(history, envelope))
+        elif (repeat := planner.repeat(history, number, envelope, left)) is not None:
+            reply = Reply({}, setting=repeat, confirms=True)
         else:
-            setting = planner.propose(history, number, envelope, left)
-            reply = Reply({}, setting=setting, confirms=planner.confirming(history, envelope, left))
+            reply = Reply({}, setting=planner.propose(history, number, envelope))
         return reply._replace(fits={key: fit for key, fit in known.items() if key not in fits})
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from stimloop.daemon.optimizer.messages import Kind, Question
 from stimloop.daemon.session import events
 from stimloop.daemon.session.side_effects import PastLimits
-from stimloop.daemon.session.trial import OPENING, REQUESTED, Block, Stage, Trial, confirming
+from stimloop.daemon.session.trial import CONFIRMS, OPENING, REQUESTED, Block, Stage, Trial
 from stimloop.daemon.study.constraints import constraints_of
 from stimloop.daemon.study.habituation import Origin, opening
 from stimloop.daemon.study.quantize import fitted
@@ -17,7 +17,7 @@ from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.device import Capabilities
 from stimloop.firmware_bridge.stimulus import Outcome, Stimulus
 from stimloop.models.arrays import Floats
-from stimloop.models.history import Best, History, Observation, Point
+from stimloop.models.history import Best, History, Observation, Point, repeats_after
 from stimloop.models.problem import Envelope
 from stimloop.models.repeats import Repeats, margin_of, restated, validation_points
 from stimloop.models.space.axes import Params
@@ -88,15 +88,15 @@ class Session:
         """It is added to as answers come, and built again only after a correction."""
         scored, old = [each for each in self.trials[self._read :] if each.scored], self._history
         if scored:
-            rows = map(self._observation, scored, [self._last_scored, *scored])
-            new = History.of(self.space, list(rows))
+            rows = list(map(self._observation, scored, [self._last_scored, *scored]))
+            new = History.of(self.space, rows)
             # Summed one at a time, so that the rounding does not depend on when this was called.
             gaps_s = np.diff(new.times_s, prepend=0).round(1)
             times_s = np.cumsum(np.append(old.times_s[-1:], gaps_s))[-len(scored) :]
             added = new._replace(times_s=times_s)
-            fresh = old.fresh + new.fresh if new.fresh == len(scored) else new.fresh
+            repeats = repeats_after(old.repeats, len(old.responses), rows)
             columns = map(np.concatenate, zip(old[:5], added[:5], strict=True))
-            self._history = History._make([*columns, old.earlier, fresh])
+            self._history = History._make([*columns, old.earlier, repeats])
             self._read, self._last_scored = scored[-1].number, scored[-1]
         return self._history
 
@@ -109,7 +109,7 @@ class Session:
         assert setting is not None
         since_s = round(trial.block.sent_wall_s - (before or trial).block.sent_wall_s, 1)
         others = [*trial.side_effects.values()], [*trial.covariates.values()]
-        return Observation(setting, trial.response or 0.0, *others, since_s, trial.confirms)
+        return Observation(setting, trial.response or 0.0, *others, since_s, CONFIRMS.get(trial.origin))
 
     def repeats(self) -> list[tuple[Point, list[float]]]:
         """Each setting under validation, with its responses so far."""
@@ -294,8 +294,7 @@ class Session:
             for each in event.blocks
         ]
         asks = not opens and len(blocks) == self.study.response.stimuli
-        confirms = confirming(event.origin, after_one=bool(self.trials) and self.trials[-1].confirms)
-        return Trial(event.trial, event.origin, blocks, self.revision, asks, confirms=confirms)
+        return Trial(event.trial, event.origin, blocks, self.revision, asks)
 
     def _may_open_with(self, values: Params) -> bool:
         train = self.trains.train(values)

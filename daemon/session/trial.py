@@ -15,11 +15,7 @@ from stimloop.models.space.axes import Params
 Stage = Literal["proposed", "sending", "between", "measuring", "awaiting", "answered", "closed"]
 OPENING = ("habituation", "demonstration")
 REQUESTED = ("manual", "sham", "repeat")
-
-
-def confirming(origin: str, *, after_one: bool) -> bool:
-    """Whether a trial is among the fresh ones at the end. An operator's does not begin the search again."""
-    return origin == "confirmation" or (after_one and origin != "optimizer")
+CONFIRMS = {"optimizer": False, "confirmation": True}  # by origin, as `Observation.confirms`
 
 
 @dataclass
@@ -54,7 +50,6 @@ class Trial:
     first_side_effects: dict[str, float] = field(default_factory=dict)
     covariates: dict[str, float] = field(default_factory=dict)
     too_far: bool = False  # whether it passed a limit
-    confirms: bool = False  # whether it came after the search, to test its result
     voided: bool = False
     repeated: bool = False
     cancelled: bool = False  # what is not yet delivered must not be

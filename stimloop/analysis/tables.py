@@ -10,7 +10,7 @@ import numpy as np
 
 from stimloop.analysis.options import named
 from stimloop.analysis.run import Run, measures_of
-from stimloop.daemon.session.trial import confirming
+from stimloop.daemon.session.trial import CONFIRMS
 from stimloop.daemon.study.measure_kinds import BUILT_IN, measure_of
 from stimloop.daemon.study.schema import SEARCHABLE, Study
 from stimloop.daemon.tables.reading import Sheet, heading, headings
@@ -161,7 +161,7 @@ def _run(
     problem, numbers = space.problem, table.numbers["trial"][rows].tolist() if table.has("trial") else []
     if len({each for each in numbers if each.is_integer()}) < len(rows):
         numbers = range(1, len(rows) + 1)
-    taught, trials, validation = dict[int, int](), list[Observation](), []  # the first has each trial's row
+    taught, trials, validation = dict[int, int](), [], []  # the first has each trial's row
     for number, row in sorted(zip(map(int, numbers), rows, strict=True)):
         try:
             given = np.array([space.setting(space.params(each)) for each in stimuli[row]])
@@ -173,8 +173,7 @@ def _run(
         covariates = [float(table.numbers[name][row]) for name in problem.covariates]
         setting = given if problem.response.paired else given[0]
         origin = table.labels["origin"][row] if table.has("origin") else "optimizer"
-        confirms = confirming(origin, after_one=bool(trials) and trials[-1].confirms)
-        trial = Observation(setting, response, side_effects, covariates, since_s, confirms)
+        trial = Observation(setting, response, side_effects, covariates, since_s, CONFIRMS.get(origin))
         if tests := origin == "validation":
             validation.append(trial)
         if not tests or problem.passed(values):  # as `Trial.teaches`

@@ -119,9 +119,13 @@ class ArraySearch(Search):
         return _predicted(fit, Scale(self.space, history.responses), self._samples(fit, settings))
 
     def foresee(self, history: History, settings: Floats) -> Prediction:
-        """With few draws, and no bend."""
+        """With few draws and no bend, for a subject as tired as at the last trial."""
         fit, units = self.model.fit(history), self.model.units(settings)
-        drives, scale = fit.draws.at(units), Scale(self.space, history.responses)
+        lost = units @ (1 - fit.frame.fresh[-1]) / np.maximum(units.sum(axis=1), 1e-12)
+        drives, scale = (
+            fit.draws.at(units) - lost * fit.draws.summed(units),
+            Scale(self.space, history.responses),
+        )
         sd, noise_sd = np.sqrt(drives.var(axis=0) + fit.unknown(units)), _noise_sd(fit, scale, len(units))
         return Prediction.of(drives.mean(axis=0), sd, noise_sd, lambda each: scale.value(scale.felt(each)))
 
@@ -158,7 +162,7 @@ class ArraySearch(Search):
         merits = np.minimum(mean, sated) - CAUTION * sd
         chosen = int(np.lexsort([charges, -merits.round(6)])[0])
         notes = [*remarks(self.space, history, settings[chosen])]
-        notes += shift_notes(self.direction * fit.surprises())
+        notes += shift_notes(self.direction * model.fit(history).surprises())
         if (fatigue := fit.frame.state.fatigue) > NOTABLE_FATIGUE:
             notes.append(
                 f"an electrode in constant use seems to lose {fatigue:.0%}, so a rest changes the response"
