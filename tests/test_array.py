@@ -158,7 +158,7 @@ def test_other_parameters_and_limits_beside_the_array():
     assert felt(optimizer.best().params) > 4.5
 
 
-def test_a_tiring_subject_is_rated_as_if_rested():
+def test_a_tiring_subject_has_an_interval_from_tired_to_rested():
     used = np.zeros(20)
 
     def tiring(params):
@@ -167,9 +167,11 @@ def test_a_tiring_subject_is_rated_as_if_rested():
         return felt
 
     optimizer = Optimizer(study())
+    optimizer._planner.search.restarts = False  # a loss as great as this may also pass for a change
     told = run(optimizer, rater(0, tiring), 90)
-    assert np.mean([rating for _, rating in told[-20:]]) < 3.2
-    assert optimizer.best().mean > 3.8
+    tired, best = np.mean([rating for _, rating in told[-20:]]), optimizer.best()
+    assert best.low < tired < best.mean
+    assert best.high > 5 / 7 * truth(best.params)
     assert any("a rest" in note for note in optimizer.best().notes)
 
 

@@ -215,5 +215,8 @@ def _noise_sd(fit: Fit, scale: Scale, count: int) -> Floats:
 def _predicted(fit: Fit, scale: Scale, samples: Floats) -> Prediction:
     values = scale.value(scale.felt(samples))
     noise_sd = _noise_sd(fit, scale, values.shape[1])
-    low, high = np.quantile(values, [0.025, 0.975], axis=0)
+    # Fatigue is hard to tell from a bend, so the interval reaches from a tired subject to a rested one.
+    ends = np.quantile(samples, [0.025, 0.975], axis=0)
+    ends += fit.frame.state.fatigue * np.abs(ends) * [[-1], [1]]
+    low, high = np.sort(scale.value(scale.felt(ends)), axis=0)
     return Prediction(values.mean(axis=0), values.std(axis=0), low, high, noise_sd)
