@@ -6,10 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.truth import arrays, dynaphos
+from benchmarks.truth import arrays, choices, dynaphos
 from benchmarks.truth.family import Outcome, run
 
-GROUPS = {"arrays": arrays.FAMILIES | {"dynaphos": arrays.family(dynaphos.Simulated, unseen=True)}}
+GROUPS = {
+    "arrays": arrays.FAMILIES | {"dynaphos": arrays.family(dynaphos.Simulated, unseen=True)},
+    "choices": choices.FAMILIES,
+}
 FAMILIES = {name: family for group in GROUPS.values() for name, family in group.items()}
 
 
