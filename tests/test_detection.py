@@ -1,9 +1,11 @@
 import msgspec
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
 from stimloop import Optimizer, Study
 from stimloop.hil.subjects.phosphenes import PhospheneDetector
+from stimloop.models.gp.propagation import Propagation
 from stimloop.models.measures.answered import Detection
 
 CURRENT = {"current_ua": {"low": 0, "high": 1000, "step": 10}}
@@ -67,6 +69,47 @@ def test_a_false_yes_at_the_start_is_outlived():
     optimizer.tell(optimizer.ask(), "yes")
     run(optimizer, lambda params: params["current_ua"] > 400, 30)
     assert 350 <= optimizer.best().params["current_ua"] <= 450
+
+
+@pytest.mark.parametrize("threshold_ua", [40, 600, 950])
+def test_most_trials_are_near_the_threshold_despite_mistakes(threshold_ua):
+    rng, near = np.random.default_rng(0), []
+
+    def answer(params):
+        return (params["current_ua"] > threshold_ua * rng.normal(1, 0.1)) != (rng.random() < 0.08)
+
+    for seed in range(3):
+        tried = run(Optimizer(study(), seed), answer, 50)
+        near += [abs(each["current_ua"] - threshold_ua) <= max(30, threshold_ua / 4) for each in tried]
+    assert np.mean(near) > 0.7
+
+
+@pytest.mark.parametrize("now_ua", [250, 700])
+def test_a_threshold_that_jumps_is_found_again(now_ua):
+    optimizer = Optimizer(study())
+    for threshold_ua in (450, now_ua):
+        run(optimizer, lambda params: params["current_ua"] > threshold_ua, 30)  # noqa: B023
+    assert optimizer.best().params["current_ua"] == pytest.approx(now_ua, abs=40)
+
+
+def test_steps_up_shrink():
+    currents_ua = [each["current_ua"] for each in run(Optimizer(study()), lambda _: "no", 6)]
+    assert (np.diff(currents_ua) <= (1000 - np.array(currents_ua[:-1])) / 4).all()
+
+
+@pytest.mark.parametrize("slips", [(1e-4, 1e-4), (0.1, 0.02)])
+def test_propagation_agrees_with_sampling(slips):
+    rng, x = np.random.default_rng(0), np.linspace(-1, 1, 12)
+    basis, answers = np.column_stack([1.5 + 0 * x, 2 * x]), 1.0 * (x + rng.normal(0, 0.4, 12) > 0.2)
+    fit = Propagation(x, among := basis @ basis.T, answers, slips)
+    draws = x + rng.normal(size=(200_000, 2)) @ basis.T
+    yes = slips[0] + (1 - sum(slips)) * ndtr(draws)
+    odds = np.where(answers, yes, 1 - yes).prod(axis=1)
+    mean = np.average(draws, 0, odds)
+    assert fit.log_evidence == pytest.approx(np.log(odds.mean()), abs=0.1)
+    assert x + among @ fit.weights == pytest.approx(mean, abs=0.1)
+    variance = np.average((draws - mean) ** 2, 0, odds)
+    assert among.diagonal() - fit.explained(among) == pytest.approx(variance, rel=0.2)
 
 
 def test_answers_are_yes_or_no():

@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 from benchmarks.preference_tasks import FREQUENCIES_HZ, PHASES_DEG
+from benchmarks.truth import family
+from benchmarks.truth.choices import FAMILIES
 from stimloop import Optimizer, Study
 from stimloop.hil.subjects.phosphenes import PhospheneSubject
 from stimloop.models.gp.latent import Latent, LatentPrior
@@ -207,8 +209,7 @@ def test_the_same_pair_thirty_times_in_both_orders(answers, sure):
         optimizer.add(pair, answers[0])
         optimizer.add(pair[::-1], answers[1])
     best = optimizer.best()
-    assert 0 < best.sd < 1
-    assert (best.low > 0) == sure
+    assert (best.low > 0) == (best.high > 2) == sure  # a run of wins hardly bounds the lead
     assert optimizer.ask().pair in (pair, pair[::-1])
 
 
@@ -230,6 +231,11 @@ def test_coin_flips_seldom_give_a_confident_winner():
     rng = np.random.default_rng(0)
     assert sum(confident(lambda *_: rng.choice(["first", "second"]), seed) for seed in range(15)) <= 1
     assert sum(confident(answers_of(PhospheneSubject(seed)), seed) for seed in range(15)) >= 8
+
+
+@pytest.mark.parametrize("name", ["pairs", "pairs_keen", "pairs_leaning"])
+def test_the_interval_holds_a_large_lead(name):
+    assert sum(family.run(FAMILIES[name], seed).held for seed in range(1000, 1008)) >= 7
 
 
 @pytest.mark.parametrize(("goal", "expected"), [("maximize", (0, 330)), ("minimize", (150, 180))])

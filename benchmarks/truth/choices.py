@@ -225,7 +225,7 @@ FAMILIES = {
     "pairs_leaning": Family(PAIRS, partial(chooser, leaning=lambda share: -1.0)),
     "pairs_fading": Family(PAIRS, partial(chooser, fades=0.5, leaning=lambda share: -share)),
     "pairs_moving": Family(PAIRS, partial(chooser, moves=1.4)),
-    "pairs_habit": Family(2 * PAIRS, partial(chooser, habit=0.2), unseen=True),
+    "pairs_habit": Family(2 * PAIRS, partial(chooser, habit=0.2)),
     "pairs_two_peaks": Family(2 * PAIRS, two_peaks, unseen=True),
     "yes_no": Family(ANSWERS, detector),
     "yes_no_steep": Family(ANSWERS, partial(detector, spread=0.02)),

@@ -36,6 +36,11 @@ class LatentPrior:
     slips: float = 0.0
     order_sd: float = 0.0  # of a steady leaning towards one block of a pair
     trend: Callable[[Floats], Floats] = lambda settings: np.zeros(len(settings))
+    more: tuple[Hyper, ...] = ()  # kernels that are added to the first
+
+    def covariance(self, a: Floats, b: Floats) -> Floats:
+        """Between points."""
+        return sum((covariance(a, b, each) for each in self.more), covariance(a, b, self.hyper))
 
     def points(self, settings: Floats) -> Floats:
         """Features, under which all the settings that give no output are one point."""
@@ -48,44 +53,62 @@ class LatentPrior:
         return points
 
 
-class Latent:
-    """What the prior becomes after some answers, which may be none."""
+class Design:
+    """What the prior says of some trials, before their answers."""
 
     def __init__(self, prior: LatentPrior, history: History) -> None:
         self._prior = prior
         self.tried, places = np.unique(history.stimuli, axis=0, return_inverse=True)
         self._places = places.reshape(history.settings.shape[:-1])
         self._points = prior.points(self.tried)
-        among = self._per_answer(self._cross(self._points).T) + prior.order_sd**2
-        mean = self._per_answer(prior.trend(self.tried))
-        self._laplace = Laplace(mean, among, history.responses, prior.slips)
-        self.log_evidence = self._laplace.log_evidence
+        self.expected = self._per_answer(prior.trend(self.tried))  # each answer's latent value...
+        self.among = self._per_answer(self._cross(self._points).T)  # ...and their covariance
 
-    def mean(self, settings: Floats) -> Floats:
-        return self._prior.trend(settings) + self._cross(self._prior.points(settings)) @ self._laplace.weights
+    def moments(self, settings: Floats, against: Floats | None = None) -> tuple[Floats, Floats, Floats]:
+        """Each value's mean, covariance with the answers' values, and variance.
 
-    def sd(self, settings: Floats, against: Floats | None = None) -> Floats:
-        """Of each value; or of its lead over the mean of some other settings' values."""
-        hyper, points = self._prior.hyper, self._prior.points(settings)
-        cross, variance = self._cross(points), np.full(len(points), hyper.signal)
+        With `against`, those of its lead over the mean of these other settings' values.
+        """
+        prior, points = self._prior, self._prior.points(settings)
+        signal = sum(each.signal for each in (prior.hyper, *prior.more))
+        trend, cross, variance = prior.trend(settings), self._cross(points), np.full(len(points), signal)
         if against is not None:
-            others = self._prior.points(against)
+            others = prior.points(against)
+            trend -= prior.trend(against).mean()
             cross -= self._cross(others).mean(axis=0)
-            variance += covariance(others, others, hyper).mean()
-            variance -= 2 * covariance(points, others, hyper).mean(axis=1)
-        variance -= np.square(self._laplace.explained(cross)).sum(axis=1)
-        return np.asarray(np.sqrt(np.maximum(variance, 0)))
-
-    def covariance(self, settings: Floats) -> Floats:
-        points = self._prior.points(settings)
-        explained = self._laplace.explained(self._cross(points))
-        return np.asarray(covariance(points, points, self._prior.hyper) - explained @ explained.T)
+            variance += prior.covariance(others, others).mean()
+            variance -= 2 * prior.covariance(points, others).mean(axis=1)
+        return trend, cross, variance
 
     def _cross(self, points: Floats) -> Floats:
-        return self._per_answer(covariance(points, self._points, self._prior.hyper))
+        return self._per_answer(self._prior.covariance(points, self._points))
 
     def _per_answer(self, values: Floats) -> Floats:
         """The last axis goes from tried stimuli to answers: for a pair, the first less the second."""
         if self._places.ndim == 1:
             return values[..., self._places]
         return np.asarray(values[..., self._places[:, 0]] - values[..., self._places[:, 1]])
+
+
+class Latent(Design):
+    """What the prior becomes after some answers, which may be none, by Laplace's method."""
+
+    def __init__(self, prior: LatentPrior, history: History) -> None:
+        super().__init__(prior, history)
+        self._laplace = Laplace(self.expected, self.among + prior.order_sd**2, history.responses, prior.slips)
+        self.log_evidence = self._laplace.log_evidence
+
+    def mean(self, settings: Floats) -> Floats:
+        trend, cross, _ = self.moments(settings)
+        return trend + cross @ self._laplace.weights
+
+    def sd(self, settings: Floats, against: Floats | None = None) -> Floats:
+        """Of each value; or of its lead over the mean of some other settings' values."""
+        _, cross, variance = self.moments(settings, against)
+        variance -= np.square(self._laplace.explained(cross)).sum(axis=1)
+        return np.asarray(np.sqrt(np.maximum(variance, 0)))
+
+    def covariance(self, settings: Floats) -> Floats:
+        points = self._prior.points(settings)
+        explained = self._laplace.explained(self._cross(points))
+        return np.asarray(self._prior.covariance(points, points) - explained @ explained.T)

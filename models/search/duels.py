@@ -1,14 +1,15 @@
 """Searches by pairs: the default, and random pairs."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import ndtr, softmax
 
 from stimloop.models.arrays import Floats
-from stimloop.models.gp.latent import SLIPS, Latent, LatentPrior, kernel
+from stimloop.models.gp import order
+from stimloop.models.gp.latent import SLIPS, Design, Latent, LatentPrior, kernel
+from stimloop.models.gp.mixture import Account, Mixture, wandering
 from stimloop.models.history import Best, History, Prediction
 from stimloop.models.problem import Envelope
 from stimloop.models.search.choices import ChoiceSearch
@@ -20,8 +21,14 @@ from stimloop.models.space.sampler import CANDIDATES, Sampler
 SHORTLIST = 320  # stimuli among which every pair is scored
 OPENERS = 4  # random stimuli from which the first pair is taken; out of all, it would be two extremes
 FINALISTS = 1000  # pairs for which the search looks one answer ahead
-ORDER_SD = 0.3
-SCALES = (0.02, 1.0, 2.0, 4.0)  # of the prior's sd: from a subject who is guessing to a keen one
+PRIOR_SD, ORDER_SD = 1.6, 0.3
+# Multiples of PRIOR_SD, with their odds: from a subject who is guessing to a keen one.
+SCALES = {1e-6: 0.17, 0.25: 0.13, 0.5: 0.22, 1.0: 0.24, 2.0: 0.14, 4.0: 0.07, 8.0: 0.03}
+LEANINGS = {ORDER_SD: 0.7, 1.0: 0.3}  # its sd, and the odds
+FREE_LEANING = {3.0: 1.0}  # where only the prior could tell it from a preference
+DRIFTS = {0.0: 0.8, 0.5: 0.2}  # of the preferences over a session, as a share of their sd
+MISTAKES = {SLIPS: 0.75, 0.12: 0.25}  # without the second, a careless subject would pass for a dull one
+USUAL_PAIRS = 20
 
 
 class Duels(ChoiceSearch):
@@ -33,14 +40,13 @@ class Duels(ChoiceSearch):
 
     @cached_property
     def prior(self) -> LatentPrior:
-        hyper = kernel(self.space, 1.6, strength=0.5, circle=1.4, other=0.15)
+        hyper = kernel(self.space, PRIOR_SD, strength=0.5, circle=1.4, other=0.15)
         return LatentPrior(self.space, hyper, SLIPS, ORDER_SD)
 
-    def latent(self, history: History, scale: float = 1.0) -> Latent:
+    def latent(self, history: History) -> Latent:
         if self.direction < 0:
             history = history._replace(responses=1 - history.responses)
-        hyper = self.prior.hyper
-        return Latent(replace(self.prior, hyper=hyper._replace(signal=hyper.signal * scale**2)), history)
+        return Latent(self.prior, history)
 
     def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
         latent = self.latent(history)
@@ -65,9 +71,10 @@ class Duels(ChoiceSearch):
 
     def predict(self, history: History, settings: Floats) -> Prediction:
         """Each stimulus's lead over the average one presented."""
-        latent = Latent(self.prior, history)
-        lead = latent.mean(settings) - latent.mean(latent.tried).mean()
-        return Prediction.of(lead, latent.sd(settings, latent.tried), np.ones(len(lead)), np.asarray)
+        design = Design(self.prior, history)
+        mixture = Mixture(design, history.responses, self._accounts(design, history))
+        found, median = mixture.prediction(mixture.normals(settings, design.tried))
+        return found._replace(mean=median)  # a run of wins hardly bounds a lead, so its mean would overstate
 
     def best(self, history: History, envelope: Envelope) -> Best | None:
         """Its mean is its lead over the average stimulus presented."""
@@ -78,38 +85,36 @@ class Duels(ChoiceSearch):
         sampler = Sampler(self.reach(history, envelope))
         stimuli = np.vstack([tried, sampler.everything()]) if sampler.size <= CANDIDATES else tried
         setting = stimuli[latent.mean(stimuli).argmax()]
-        lead, sd, low, high = self._lead(history, setting)
-        notes = list(space.edges(setting))
-        if low <= 0:
+        (point,), notes = self.predict(history, setting[None]).points(space, setting[None]), []
+        if min(self.direction * point.low, self.direction * point.high) <= 0:
+            notes += [order.CANNOT_TELL] if _is_confounded(latent) else []
             notes.append("the answers do not yet show that it beats the average stimulus presented")
         if len(space.distinct(np.vstack([setting, latent.tried]))) > len(space.distinct(latent.tried)):
             notes.append("it is the model's estimate, and has not itself been presented")
-        if self.direction < 0:
-            lead, low, high = -lead, -high, -low
-        return Best(space.params(setting), lead, sd, low, high, 1.0, True, tuple(notes))
+        return Best.at(point, notes=(*space.edges(setting), *notes))
 
-    def _lead(self, history: History, setting: Floats) -> tuple[float, float, float, float]:
-        """Its mean, sd and 95% interval, from priors of several sizes weighed by their evidence.
+    def _accounts(self, design: Design, history: History) -> Iterator[Account]:
+        """The search's prior assumes that stimuli differ, so alone it would find a winner in coin flips."""
+        answers, leanings = history.responses, LEANINGS
+        drift = wandering(len(answers), USUAL_PAIRS)
+        last = np.append(0.0, 2 * answers - 1)[:-1]  # people repeat their last answer, or avoid it
+        leaning = 1 + drift + np.outer(last, last) / 2
+        if _is_confounded(design):
+            stretch = order.stretches(len(answers))
+            leaning, leanings = leaning + np.equal.outer(stretch, stretch), FREE_LEANING
+        # A group's runs each begin the clock again, and its result is of them all, not of the last.
+        drifts = DRIFTS if (np.diff(history.times_s) > 0).all() else {0.0: 1.0}
+        for (size, odds), (leaning_sd, leaning_odds), (share, drift_odds) in product(
+            SCALES.items(), leanings.items(), drifts.items()
+        ):
+            scale = size * PRIOR_SD / self.prior.hyper.signal**0.5
+            passing = leaning_sd**2 * leaning + (share * scale) ** 2 * drift * design.among
+            for slips, slip_odds in MISTAKES.items():
+                yield Account(odds * leaning_odds * drift_odds * slip_odds, scale, passing, (slips, slips))
 
-        The search's prior assumes that stimuli differ, so alone it would find a winner in coin flips.
-        """
 
-        def under(scale: float) -> tuple[float, float, float]:
-            latent = self.latent(history, scale)
-            lead = latent.mean(setting[None])[0] - latent.mean(latent.tried).mean()
-            return latent.log_evidence, lead, max(latent.sd(setting[None], latent.tried)[0], 1e-9)
-
-        evidence, leads, sds = np.array([under(scale) for scale in SCALES]).T
-        weights, far = softmax(evidence), np.max(np.abs(leads) + 3 * sds)
-        mean = float(weights @ leads)
-
-        def quantile(share: float, kept: slice) -> float:
-            odds = softmax(evidence[kept])
-            return float(brentq(lambda x: odds @ ndtr((x - leads) / sds)[kept] - share, -far, far))
-
-        # Under a large prior, Laplace's symmetry would allow low leads that a run of wins rules out.
-        low, high = quantile(0.025, slice(2)), quantile(0.975, slice(None))
-        return mean, float(weights @ (sds**2 + (leads - mean) ** 2)) ** 0.5, low, high
+def _is_confounded(design: Design) -> bool:
+    return order.is_confounded(design.among, order.stretches(len(design.among)))
 
 
 class RandomPairs(Duels):
