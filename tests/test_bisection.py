@@ -1,5 +1,7 @@
 """The threshold search, against subjects whose thresholds are known."""
 
+from itertools import count
+
 import msgspec
 import numpy as np
 import pytest
@@ -31,7 +33,7 @@ def search(problem, sees):
 
 def test_it_doubles_then_bisects_then_confirms():
     optimizer, given = search(ONE, lambda current_ua: current_ua >= 11)
-    assert [each for each in given if each] == [1, 2, 4, 8, 16, 12, 10, 11, 11]
+    assert [each for each in given if each] == [1, 2, 4, 8, 16, 12, 10, 11, 11, 10]
     with pytest.raises(ValueError, match="every threshold is found"):
         optimizer.ask()
 
@@ -61,6 +63,24 @@ def test_one_false_yes_is_recovered_from_and_many_are_warned_of():
     assert search(ONE, sees)[0].best().thresholds == (20,)
     eager = search(THREE, lambda electrode, current_ua: not 0 < current_ua < 20)[0]
     assert any("HIGH" in note for note in eager.best().notes)
+
+
+@pytest.mark.parametrize("threshold", [1, 2, 11, 32, 49, 50, 999])
+def test_no_single_wrong_answer_changes_a_threshold(threshold):
+    def found(wrong):
+        trials = count()
+        return search(ONE, lambda current_ua: (current_ua >= threshold) != (next(trials) == wrong))
+
+    for wrong in range(len(found(None)[1])):
+        assert found(wrong)[0].best().thresholds == (threshold,)
+
+
+def test_a_session_that_ended_on_one_no_keeps_its_threshold_and_says_so():
+    optimizer = Optimizer(ONE)
+    for current_ua, answer in [(10, "no"), (11, "yes"), (11, "yes")]:
+        optimizer.add({"current_ua": current_ua}, answer)
+    assert optimizer.best().thresholds == (11,)
+    assert "rests on one no" in optimizer.best().notes[-1]
 
 
 def test_a_standing_limit_ends_the_search_with_the_threshold_unknown():

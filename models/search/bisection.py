@@ -7,14 +7,15 @@ import numpy as np
 from scipy.stats import beta
 
 from stimloop.models.arrays import Floats
+from stimloop.models.gp.mixture import Account
 from stimloop.models.history import Best, History, Point
 from stimloop.models.problem import Envelope
-from stimloop.models.search.threshold import Threshold
+from stimloop.models.search.threshold import STEEPNESS, Threshold
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import NothingAllowed, Region
 
 CATCH_EVERY = 10  # one trial in each ten, at a random place
-CONFIRMATIONS = 2
+CONFIRMATIONS = 2  # of the yes at a threshold, and of the no below it
 FALSE_ALARMS = 0.2  # a higher share of catch trials answered yes is warned of
 OVER = "every threshold is found, or lies above what may be given"
 
@@ -22,15 +23,27 @@ OVER = "every threshold is found, or lies above what may be given"
 class Bracket(NamedTuple):
     """What one electrode's answers say. Infinity stands for none."""
 
-    missed_ua: float  # the strongest current answered no, or 0
-    seen_ua: float  # the weakest above that answered yes...
+    missed_ua: float  # the strongest current answered mostly no, or 0...
+    missed_once: bool  # ...and whether that rests on one answer, which could be a lapse
+    seen_ua: float  # the weakest above that answered mostly yes...
     confirmed_ua: float  # ...and twice
+
+    @classmethod
+    def of(cls, currents_ua: Floats, answers: Floats) -> "Bracket":
+        """A current with as many yeses as noes is as if untried."""
+        levels_ua, which = np.unique(currents_ua, return_inverse=True)
+        yeses, noes = np.bincount(which, answers), np.bincount(which, 1 - answers)
+        missed_ua = float(levels_ua[noes > yeses].max(initial=0))
+        once = missed_ua > 0 and noes[levels_ua == missed_ua][0] < CONFIRMATIONS
+        seen = (levels_ua > missed_ua) & (yeses > noes)
+        confirmed_ua = levels_ua[seen & (yeses >= CONFIRMATIONS)].min(initial=np.inf)
+        return cls(missed_ua, bool(once), float(levels_ua[seen].min(initial=np.inf)), float(confirmed_ua))
 
     def next_ua(self, allowed_ua: Floats) -> float | None:
         """None if no allowed current would tell more."""
         open_ua = allowed_ua[(allowed_ua > self.missed_ua) & (allowed_ua < self.confirmed_ua)]
         if not len(open_ua):
-            return None
+            return self.missed_ua if self.missed_once and self.missed_ua in allowed_ua else None
         wish_ua = 2 * self.missed_ua if np.isinf(self.seen_ua) else (self.missed_ua + self.seen_ua) / 2
         return float(open_ua[open_ua <= wish_ua].max(initial=open_ua[0]))
 
@@ -53,6 +66,10 @@ class Bisection(Threshold):
         catch = self._at(setting, np.zeros(1))
         due = place == np.random.default_rng([self.seed, block, 4]).integers(CATCH_EVERY)
         return catch[0] if due and reach.contains(catch)[0] else setting
+
+    def accounts(self, count: int) -> Iterator[Account]:
+        """Electrodes are taken in turn, so drift could not be told from their differences."""
+        return (Account(odds, scale, np.zeros((count, count))) for scale, odds in STEEPNESS.items())
 
     def finished(self, history: History, envelope: Envelope) -> str | None:
         return OVER if self._next(history, Region(self.space, envelope)) is None else None
@@ -83,6 +100,8 @@ class Bisection(Threshold):
             notes.append(f"{none_ua:g} means no threshold up to {top_ua:g} µA ({none} of {len(brackets)})")
         if unknown := thresholds.count(0):
             notes.append(f"0 means not known: unfinished, or held by a limit ({unknown} of {len(brackets)})")
+        if once := sum(each.missed_once for each, found in zip(brackets, thresholds, strict=True) if found):
+            notes.append(f"a result that rests on one no could be too high ({once} of {len(brackets)})")
         electrodes = tuple(map(int, self._electrodes))
         return Best.at(point, notes=tuple(notes), electrodes=electrodes, thresholds=tuple(thresholds))
 
@@ -94,7 +113,8 @@ class Bisection(Threshold):
                 continue
             if (current_ua := bracket.next_ua(settings[:, self._current])) is not None:
                 return np.asarray(self._at(site, np.array([current_ua]))[0])
-            if np.isinf(bracket.confirmed_ua) and bracket.missed_ua < top_ua:
+            unchecked = bracket.missed_once and bracket.missed_ua > settings[-1, self._current]
+            if unchecked or (np.isinf(bracket.confirmed_ua) and bracket.missed_ua < top_ua):
                 held = settings[-1]
         # What is left needs more current than is allowed. A climb that lapsed in a pause rises again
         # when its top is given, and a standing limit does not.
@@ -103,14 +123,11 @@ class Bisection(Threshold):
 
     def _brackets(self, history: History) -> Iterator[tuple[Floats, Bracket]]:
         """A setting on each electrode, with its bracket."""
-        currents_ua, yes = history.settings[:, self._current], history.responses == 1
+        currents_ua = history.settings[:, self._current]
         for electrode in self._electrodes or (0.0,):
             site = np.full(len(self.space.names), float(electrode))
             own = (self._at(site, currents_ua) == history.settings).all(axis=1)
-            missed_ua = currents_ua[own & ~yes].max(initial=0)
-            seen_ua, times = np.unique(currents_ua[own & (currents_ua > missed_ua)], return_counts=True)
-            confirmed_ua = seen_ua[times >= CONFIRMATIONS].min(initial=np.inf)
-            yield site, Bracket(float(missed_ua), float(seen_ua.min(initial=np.inf)), float(confirmed_ua))
+            yield site, Bracket.of(currents_ua[own], history.responses[own])
 
     def _at(self, site: Floats, currents_ua: Floats) -> Floats:
         settings = np.tile(site, (len(currents_ua), 1))
