@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from stimloop.analysis.array import array_map
 from stimloop.analysis.options import Options
 from stimloop.analysis.ratings import comparisons
 from stimloop.analysis.run import Run
@@ -209,8 +210,32 @@ def test_the_effect_is_optimised_less_random_without_the_initial_design(demo):
         [0] * 5 + [4, 4, 0],
         20,
     )
-    assert found.effect_mean == pytest.approx(4, abs=0.2)
-    assert found.log_bayes_factor > 10
+    assert found.first.mu - found.second.mu == pytest.approx(4, abs=0.2)
+    assert found.effect_low < 4 < found.effect_high
+    assert (found.differs, found.independent_log_bayes_factor > 10) == (True, True)
+    tiring = np.linspace(7, 0, 40).round()
+    (found,) = comparisons(
+        [as_if("bophos", tiring[:20]), as_if("random", tiring[20:])], Options(initial=[0]), []
+    )
+    assert (found.differs, found.independent_log_bayes_factor > 10) == (False, True)
+
+
+def test_an_electrode_with_no_threshold_in_range_has_none(demo):
+    run = Run.of_journal(Journals(demo("cortex", 20), Clock()).log(), "")
+    problem, given = run.space.problem, (50, 999, 0, 51) * 10
+    currents = msgspec.structs.replace(problem.parameters["current_ua"], thresholds=given)
+    space = Space(msgspec.structs.replace(problem, parameters={"current_ua": currents}))
+    found = [(each.category, each.threshold) for each in array_map(replace(run, space=space)).electrodes]
+    assert found[:4] == [("with threshold", 50), *[("without threshold", None)] * 3]
+
+
+def test_pairs_that_always_come_in_one_order_cannot_tell(analyze, tmp_path):
+    rows = [(10, 20, 0), (20, 40, 0), (10, 40, 0)] * 10
+    table = write(tmp_path / "t.csv", ["frequency_hz_a", "frequency_hz_b", "response"], *rows)
+    text = analyze(table, "--pair", "a", "b", "--permutations", 99, text=True)
+    assert text.count("the data cannot tell") == 2  # of the recommendation, and of the group
+    assert "p = 1 in" in text
+    assert " *\n" not in text
 
 
 def test_the_retina_example_gives_the_worked_answer(analyze, examples, tmp_path):

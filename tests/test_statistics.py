@@ -5,18 +5,19 @@ from itertools import product
 import msgspec
 import numpy as np
 import pytest
-from scipy import integrate, optimize, special, stats
+from scipy import integrate, optimize, signal, special, stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.linear_model import ARDRegression, BayesianRidge
 
 from stimloop import Optimizer, Study
+from stimloop.models.gp.order import stretches
 from stimloop.models.history import History, Observation
 from stimloop.models.planner import Planner
 from stimloop.models.problem import Envelope
 from stimloop.models.space.axes import Space
 from stimloop.models.space.region import Region
-from stimloop.models.statistics import groups, ordinal, preferences, searches
+from stimloop.models.statistics import groups, ordinal, preferences, searches, series
 from stimloop.models.statistics.cross_validation import cross_validate
 from stimloop.models.statistics.superposition import amplitudes
 
@@ -44,6 +45,10 @@ def duels(rng, count, peak_hz=None):
     pairs = np.stack([rng.choice(axis.levels, (count, 2)) for axis in TACS.axes.values()], axis=-1)
     lead = np.diff(np.abs(pairs[..., 0] - peak_hz))[:, 0] / 3 if peak_hz else 0
     return history(TACS, pairs, (lead + rng.normal(size=count) > 0).astype(float))
+
+
+def by_level(trials, name, within=None):
+    return preferences.by_level(TACS, trials, name, within or {}, stretches(len(trials.responses)))
 
 
 def from_the_prior(counts, draws=400_000):
@@ -150,17 +155,23 @@ def test_restricted_comparisons_agree_with_counting_and_reversing_every_answer()
     ignored = [[[10, 90], [19, 0]], [[19, 0], [19, 30]]]  # out of phase; of one frequency
     answers = np.array([0, 0, 0, 0, 0, 0, 0, 0.5, 1, 0])
     trials = history(TACS, pairs + ignored, [*answers, 1, 1])
-    found = preferences.by_level(TACS, trials, "frequency_hz", {"phase_deg": (300, 60)})
+    trials.settings[::2], trials.responses[::2] = trials.settings[::2, ::-1].copy(), 1 - trials.responses[::2]
+    found = by_level(trials, "frequency_hz", {"phase_deg": (300, 60)})
     assert (found.items.ravel().tolist(), found.shown.tolist()) == ([10, 13, 19], [7, 3, 10])
     assert found.wins.tolist() == [0, 1.5, 8.5]
     signs, leads = np.array(list(product([1, -1], repeat=10))), answers - 0.5
     p = [np.mean(np.abs(signs[:, own] @ leads[own]) >= abs(leads[own].sum())) for own in np.s_[:7, 7:, :]]
-    assert found.p_values() == pytest.approx(p)
-    assert found.q_values() == pytest.approx([p[0] * 3, 1, p[2] * 3 / 2])
+    sides = np.subtract(*(trials.settings[:, block, :1] == [10, 13, 19] for block in (0, 1)), dtype=float)
+    sides[10] = 0
+    shuffled = np.random.default_rng(0).permuted(np.tile(trials.responses, (10**5, 1)), axis=1) @ sides
+    z = (trials.responses @ sides - shuffled.mean(axis=0)) / shuffled.std(axis=0)
+    p = np.maximum(p, 2 * stats.norm.sf(np.abs(z)))
+    assert found.p_values() == pytest.approx(p, rel=0.1)
+    assert found.q_values() == pytest.approx(stats.false_discovery_control(p), rel=0.1)
     assert preferences.by_stimulus(TACS, trials).shown.sum() == 24
 
 
-def by_hand(trials, length):
+def by_hand(trials, length, order_sd):
     """The gain at the mode and Laplace's evidence, by a general optimiser and in degrees."""
     prior = Planner(TACS.problem, 0).search.prior
     hz, degrees = (np.subtract.outer(each, each) for each in trials.stimuli.T)
@@ -169,7 +180,7 @@ def by_hand(trials, length):
     )
     kernel = prior.hyper.signal * np.exp(-((hz / 18 / prior.hyper.lengths[0]) ** 2 + chord**2) / 2)
     leads = np.kron(np.eye(len(trials.responses)), [1, -1])
-    values, vectors = np.linalg.eigh(leads @ kernel @ leads.T + prior.order_sd**2)
+    values, vectors = np.linalg.eigh(leads @ kernel @ leads.T + order_sd**2)
     root, signs = vectors * np.sqrt(values.clip(0)), 2 * trials.responses - 1
 
     def loss(u):
@@ -184,11 +195,11 @@ def by_hand(trials, length):
 
 def test_the_group_model_agrees_with_a_general_optimiser():
     trials = duels(np.random.default_rng(1), 24, peak_hz=19)
-    model = groups.GroupModel(TACS, trials)
+    model = groups.GroupModel(TACS, [trials])
     assert model.fit(19, np.random.default_rng(0)).observed == pytest.approx(
-        by_hand(trials, None)[0], abs=1e-3
+        by_hand(trials, None, 0)[0], abs=1e-3
     )
-    evidence = [by_hand(trials, length)[1] for length in (30, 150, 1500)]
+    evidence = [by_hand(trials, length, 0.3)[1] for length in (30, 150, 1500)]
     # The product's curvature is kept positive, which makes its evidence a little lower.
     assert model.evidence(TACS.axes["phase_deg"])[::4] == pytest.approx(evidence, abs=0.5)
     assert model.optimum(trials)[0] == 19
@@ -202,32 +213,62 @@ def test_the_group_tests_hold_their_error_rates_when_the_search_meets_coin_flips
             optimizer.tell(trial := optimizer.ask(), "first" if answer else "second")
             pairs.append([*map(TACS.setting, trial.pair)])
         trials = history(TACS, pairs, answers)
-        p.append(groups.GroupModel(TACS, trials).fit(99, rng).p)
-        found.append(preferences.by_level(TACS, trials, "frequency_hz", {}).q_values().min(initial=1) <= 0.1)
+        p.append(groups.GroupModel(TACS, [trials]).fit(99, rng).p)
+        found.append(by_level(trials, "frequency_hz").q_values().min(initial=1) <= 0.1)
     assert np.mean(np.array(p) <= 0.05) <= 0.1
     assert np.mean(found) <= 0.1
 
 
 def test_the_group_models_p_is_uniform_for_coin_flips_on_fixed_pairs():
     rng = np.random.default_rng(0)
-    p = [groups.GroupModel(TACS, duels(rng, 40)).fit(99, rng).p for _ in range(150)]
+    p = [groups.GroupModel(TACS, [duels(rng, 40)]).fit(99, rng).p for _ in range(150)]
     assert stats.kstest(p, "uniform").pvalue > 0.01
 
 
 def test_level_tests_hold_the_false_discovery_rate_in_large_groups():
     rng = np.random.default_rng(0)
-    q = [preferences.by_level(TACS, duels(rng, 200), "phase_deg", {}).q_values().min() for _ in range(150)]
-    assert 0 < np.mean(np.array(q) <= preferences.FDR) <= 0.13
+    q = [by_level(duels(rng, 200), "phase_deg").q_values().min() for _ in range(150)]
+    assert 0 < np.mean(np.array(q) <= preferences.FDR) <= 0.07
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_leaning_to_one_button_is_no_preference_in_any_order(ordered):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(30):
+        trials = duels(rng, 60)._replace(responses=1.0 * (rng.random(60) > np.linspace(0.6, 0.95, 60)))
+        if ordered:
+            trials.settings[..., 0].sort(axis=1)
+        model = groups.GroupModel(TACS, [trials])
+        assert model.confounded == ordered
+        found.append((model.fit(19, rng).p, by_level(trials, "frequency_hz").q_values().min()))
+    assert (np.sum(np.array(found) <= 0.05, axis=0) <= 3).all()
+
+
+@pytest.mark.parametrize(("carried", "fall"), [(0, 0), (0.8, 0), (0, 1), (0, 2)])
+def test_dependence_covers_the_gap_between_two_runs_of_one_sitting(carried, fall):
+    noise = signal.lfilter([1], [1, -carried], np.random.default_rng(0).normal(size=(300, 200)))
+    first, second = np.hsplit(noise - np.linspace(0, fall, 200), 2)
+    variances = (first.var(axis=1) + second.var(axis=1)) / 100 * [*map(series.dependence, second)]
+    assert np.mean(np.abs((first - second).mean(axis=1)) > 2.2 * np.sqrt(variances)) < 0.07
+    assert np.median(variances) < 10 * np.mean((first - second).mean(axis=1) ** 2)
+
+
+def test_a_relation_is_told_from_a_drift_that_goes_with_the_climb():
+    rng, climb = np.random.default_rng(0), np.arange(24.0)
+    x, noise = climb + rng.normal(0, 4, (200, 24)), rng.normal(size=(200, 24)).cumsum(axis=1) - climb
+    assert stats.kstest([*map(series.relation_p, x, noise)], "uniform").pvalue > 0.01
+    assert max(map(series.relation_p, x, noise - x)) < 0.05
+    assert series.relation_p(climb, noise[0]) is None
 
 
 def test_a_shared_preference_is_found():
     rng = np.random.default_rng(0)
-    assert groups.GroupModel(TACS, duels(rng, 100, peak_hz=19)).fit(199, rng).p == 1 / 200
+    assert groups.GroupModel(TACS, [duels(rng, 100, peak_hz=19)]).fit(199, rng).p == 1 / 200
 
 
 def montage_test(rng, peaks_hz, count=1000):
     subjects = [[duels(rng, 8, peak) for peak in peaks_hz] for _ in range(6)]
-    model = groups.GroupModel(TACS, groups.pooled([each for both in subjects for each in both]))
+    model = groups.GroupModel(TACS, [each for both in subjects for each in both])
     return model, subjects, model.difference(subjects, count, rng)
 
 
@@ -243,7 +284,7 @@ def test_the_montage_test_agrees_with_every_swap():
     assert sorted(found.null) == pytest.approx(sorted(distances)[::2])
     planner, grid = Planner(TACS.problem, 0), np.array(list(product(*(a.levels for a in TACS.axes.values()))))
     one, other = (
-        planner.search.predict(groups.pooled(side), grid).mean for side in zip(*subjects, strict=True)
+        planner.search.latent(groups.pooled(side)).mean(grid) for side in zip(*subjects, strict=True)
     )
     assert (shape.observed, shape.p) == pytest.approx(((one - other).std(), 1 / 32))
 

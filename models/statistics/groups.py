@@ -10,9 +10,9 @@ from scipy.linalg import inv
 from scipy.special import ndtr
 
 from stimloop.models.arrays import Floats
+from stimloop.models.gp import order
 from stimloop.models.gp.laplace import density
-from stimloop.models.gp.latent import Latent
-from stimloop.models.gp.posterior import covariance
+from stimloop.models.gp.latent import Design, Latent
 from stimloop.models.history import History
 from stimloop.models.problem import Envelope
 from stimloop.models.search.duels import Duels
@@ -34,14 +34,17 @@ class Test(NamedTuple):
 
 
 def pooled(histories: Sequence[History]) -> History:
-    return History._make([*(np.concatenate([each[i] for each in histories]) for i in range(5)), ()])
+    return History._make([*(np.concatenate([each[i] for each in histories]) for i in range(5)), (), 0])
 
 
 class GroupModel:
     """Its length scales are the search's own. Choosing them by these answers would bias the tests."""
 
-    def __init__(self, space: Space, history: History) -> None:
-        self._search, self._history = Duels(space, 0), history
+    def __init__(self, space: Space, runs: Sequence[History]) -> None:
+        self._search, history = Duels(space, 0), pooled(runs)
+        self._history, self._among = history, Design(self._search.prior, history).among
+        self.stretch = order.stretches(*(len(run.responses) for run in runs))
+        self.confounded = order.is_confounded(self._among, self.stretch)
         sampler = Sampler(Region(space, Envelope()))
         untried = sampler.everything() if sampler.size <= CANDIDATES else history.stimuli[:0]
         self._stimuli = space.distinct(np.vstack([history.stimuli, untried]))
@@ -63,23 +66,23 @@ class GroupModel:
         return float(self._means(self._history).max())
 
     def fit(self, count: int, rng: np.random.Generator, progress: Progress = iter) -> Test:
-        """How much better than guessing the model fits, against that when answers are reversed at random.
+        """How much better than guessing the stimuli explain the answers, against two kinds of chance.
+
+        Reversing pairs at random holds for any leaning to one button, if their order was random. Shuffling
+        each stretch's answers holds for any order, if its leaning was steady. The larger p is given.
 
         The paper tests the height. But a search shows its winners again, which raises the height of coin
         flips too: that test fails its error rate in small groups.
         """
-        prior, answers = self._search.prior, self._history.responses
-        first, second = (prior.points(self._history.settings[:, block]) for block in (0, 1))
-
-        def cross(points: Floats) -> Floats:
-            return covariance(points, first, prior.hyper) - covariance(points, second, prior.hyper)
-
-        among = cross(first) - cross(second) + prior.order_sd**2
-        inverse = inv(among + np.eye(len(among)))
-        sizes = [min(BATCH, count - done) for done in range(0, count, BATCH)]
-        flips = (rng.integers(2, size=(size, len(answers))) for size in progress(sizes))
-        null = np.concatenate([_gains(inverse, np.abs(each - answers), prior.slips) for each in flips])
-        return _test(float(_gains(inverse, answers[None], prior.slips)[0]), null, exact=False)
+        slips, answers = self._search.prior.slips, self._history.responses
+        inverse = inv(self._among + np.eye(len(answers)))  # with no leaning, which would pass for a fit
+        observed, reversed_, shuffled = float(_gains(inverse, answers[None], slips)[0]), [], []
+        for size in progress([min(BATCH, count - done) for done in range(0, count, BATCH)]):
+            draws = rng.random((size, len(answers)))
+            reversed_.append(_gains(inverse, np.where(draws < 0.5, answers, 1 - answers), slips))
+            shuffled.append(_gains(inverse, answers[np.argsort(self.stretch + draws)], slips))
+        tests = (_test(observed, np.concatenate(null), exact=False) for null in (reversed_, shuffled))
+        return max(tests, key=lambda test: test.p)
 
     def difference(
         self,

@@ -14,7 +14,7 @@ from stimloop.models.arrays import Floats, Ints
 
 TOP, PRIOR_MEAN, PRIOR_VARIANCE = 7.0, 3.0, 2.0
 BOX = (-25.0, 32.0), (-7.0, 7.0)  # of mu and log sigma
-SIDES = (101, 101, 301)  # of each grid in turn; each spans what mattered in the one before
+SIDES = (101, 41), (101, 41), (301, 81)  # of each grid in turn; each spans what mattered in the one before
 NEGLIGIBLE = 18.0  # below the largest log density
 
 
@@ -38,12 +38,12 @@ class Effect(NamedTuple):
     density: list[float]
 
 
-def fit(counts: Ints) -> Ordinal:
+def fit(counts: Floats | Ints) -> Ordinal:
     """From the count of each rating, lowest first."""
     step, box = TOP / (len(counts) - 1), BOX
     cuts = np.clip((np.arange(len(counts) + 1) - 0.5) * step, 0, TOP)
-    for side in SIDES:
-        mus, logs = (np.linspace(low, high, side) for low, high in box)
+    for sides in SIDES:
+        mus, logs = (np.linspace(low, high, side) for (low, high), side in zip(box, sides, strict=True))
         mu, log_sigma = np.meshgrid(mus, logs, indexing="ij")
         density = _log_chances(cuts, mu, np.exp(log_sigma)) @ counts
         density += norm.logpdf(mu, PRIOR_MEAN, PRIOR_VARIANCE**0.5) + norm.logpdf(log_sigma)

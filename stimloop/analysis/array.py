@@ -27,7 +27,7 @@ def array_map(run: Run, options: Options | None = None, best: Best | None = None
         x, y, *_ = (*spec.positions[i], 0.0) if spec.positions else (column, -row)
         count, total = int(np.count_nonzero(amounts)), float(amounts.sum())
         advised = best.params[axis.name][i] if best else None
-        known = (spec.thresholds[i] or None) if spec.thresholds else None
+        known = spec.thresholds[i] if spec.thresholds and _is_found(spec.thresholds[i], axis) else None
         mean = total / (count or 1)
         uses.append(ElectrodeUse(electrode, x, y, categories[i], count, total, mean, advised, known))
     return ArrayMap(axis.name, bool(spec.positions), uses)
@@ -53,12 +53,17 @@ def _use(name: str, electrodes: list[int], amounts: Floats) -> Use:
     return Use(name, electrodes, *(each.tolist() for each in series))
 
 
+def _is_found(threshold: float, axis: Axis) -> bool:
+    """A study gives 0 for one that is not known, and more than `high` where there was none."""
+    return 0 < threshold <= axis.spec.bounds[1]
+
+
 def _categories(axis: Axis, options: Options) -> list[str]:
     spec, found = axis.spec, dict[int, str]()
     for name, members in options.categories.items():
         for electrode in members:
             if electrode not in spec.electrodes or found.setdefault(electrode, name) != name:
                 raise Refusal(f"--category {name}: electrode {electrode} is not in the study, or is in two")
-    usual = ["with threshold" if each else "without threshold" for each in spec.thresholds]
+    usual = ["with threshold" if _is_found(each, axis) else "without threshold" for each in spec.thresholds]
     usual = usual or ["other" if found else ""] * len(spec.electrodes)
     return [found.get(electrode, name) for electrode, name in zip(spec.electrodes, usual, strict=True)]

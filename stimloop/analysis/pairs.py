@@ -14,7 +14,8 @@ from stimloop.analysis.ratings import histogram
 from stimloop.analysis.results import Cell, Evidence, Group, Level, MontageDifference, Permuted, Restricted
 from stimloop.analysis.run import Run
 from stimloop.analysis.surfaces import MAX_MODELLED, surface
-from stimloop.models.arrays import Floats
+from stimloop.models.arrays import Floats, Ints
+from stimloop.models.gp.order import CANNOT_TELL
 from stimloop.models.history import History
 from stimloop.models.space.axes import Space
 from stimloop.models.statistics import preferences
@@ -23,6 +24,7 @@ from stimloop.service.errors import Refusal
 from stimloop.service.settings import require_known
 
 WITHIN = {"phase_deg": (300.0, 60.0), "frequency_hz": (16.0, 22.0)}  # the paper's second study
+LEVEL = 0.05
 
 
 def by_montage(
@@ -52,33 +54,45 @@ def by_montage(
 
 def _group(runs: list[Run], options: Options) -> Group:
     space, history = runs[0].space, pooled([run.history for run in runs])
-    model, counted = GroupModel(space, history), preferences.by_stimulus(space, history)
-    restricted, optimum = list(_restricted(space, history, options)), model.optimum(history)
+    model, counted = GroupModel(space, [run.history for run in runs]), preferences.by_stimulus(space, history)
+    restricted, optimum = list(_restricted(space, history, model.stretch, options)), model.optimum(history)
     whole = Run("", space, history, list(range(len(history.responses))))
     shape = surface(whole, options.axes, space.params(optimum))
-    rng = np.random.default_rng(options.seed)
+    fit = model.fit(options.permutations, np.random.default_rng(options.seed), progress("permuting answers"))
     return Group(
         runs[0].montage,
         [run.name for run in runs],
         len(history.responses),
         [
             Cell(_named(space, item), int(shown), float(wins / shown))
-            for item, shown, wins, _ in zip(*counted, strict=True)
+            for item, shown, wins, *_ in zip(*counted, strict=True)
         ],
         restricted,
         shape,
         _named(space, optimum),
         model.height(),
-        _permuted(model.fit(options.permutations, rng, progress("permuting answers"))),
+        _permuted(fit),
         [
             Evidence(name, (LENGTHS * axis.spec.period).round(9).tolist(), model.evidence(axis))
             for name, axis in space.axes.items()
             if axis.spec.period
         ],
+        list(_doubts(model.confounded, fit.p)),
     )
 
 
-def _restricted(space: Space, history: History, options: Options) -> Iterator[Restricted]:
+def _doubts(confounded: bool, p: float) -> Iterator[str]:
+    if p > LEVEL:
+        yield (
+            CANNOT_TELL
+            if confounded
+            else "the answers do not show a preference, so the optimum may be chance"
+        )
+    elif confounded:
+        yield "the order within pairs was not random, so any leaning is taken as steady over ten pairs"
+
+
+def _restricted(space: Space, history: History, stretch: Ints, options: Options) -> Iterator[Restricted]:
     scalars = [name for name, axis in space.axes.items() if not axis.spec.electrodes]
     for name, (low, high) in options.within.items():
         require_known([name], scalars, "--within {} is not a parameter")
@@ -87,7 +101,7 @@ def _restricted(space: Space, history: History, options: Options) -> Iterator[Re
     ranges = WITHIN | options.within
     for name in scalars:
         within = {key: ends for key, ends in ranges.items() if key in scalars and key != name}
-        counted = preferences.by_level(space, history, name, within)
+        counted = preferences.by_level(space, history, name, within, stretch)
         tests = counted.p_values(), counted.q_values()
         columns = counted.items[:, 0], counted.shown, counted.wins / counted.shown
         rows = zip(*(each.tolist() for each in (*columns, *tests)), strict=True)
@@ -104,10 +118,15 @@ def _difference(both: Sequence[list[Run]], options: Options, notes: list[str]) -
         [pooled([run.history for run in runs if run.subject == name]) for runs in both] for name in names
     ]
     space, sides = both[0][0].space, [pooled(each) for each in zip(*subjects, strict=True)]
-    model, rng = GroupModel(space, pooled(sides)), np.random.default_rng(options.seed)
+    model, rng = GroupModel(space, sides), np.random.default_rng(options.seed)
     one, other = (_named(space, model.optimum(side)) for side in sides)
     tests = model.difference(subjects, options.permutations, rng, progress("swapping montages"))
-    yield MontageDifference((first, second), names, (one, other), *map(_permuted, tests))
+    # Swapping labels cannot tell a changed preference from a changed leaning.
+    confounded = any(GroupModel(space, each).confounded for each in zip(*subjects, strict=True))
+    distance, shape = map(_permuted, tests)
+    yield MontageDifference(
+        (first, second), names, (one, other), distance, shape, [CANNOT_TELL] if confounded else []
+    )
 
 
 def _named(space: Space, setting: Floats) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Responses over trials, and the comparison of runs by their ratings."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,12 +8,14 @@ import numpy as np
 from stimloop.analysis.options import Options
 from stimloop.analysis.results import Comparison, Fitted, Histogram, Responses
 from stimloop.analysis.run import Run
-from stimloop.models.arrays import Floats, Ints
+from stimloop.models.arrays import Floats
 from stimloop.models.planner import select
 from stimloop.models.statistics import ordinal
+from stimloop.models.statistics.series import dependence
 from stimloop.service.errors import Refusal
 
 RECENT, BINS, MAX_RATINGS = 10, 20, 101
+CLEAR_FACTOR = math.log(3)
 
 
 def histogram(values: Floats, bins: Floats | int = BINS) -> Histogram:
@@ -59,19 +62,25 @@ def comparisons(runs: Sequence[Run], options: Options, notes: list[str]) -> list
 
 
 def _compare(*both: tuple[Run, int]) -> Comparison:
-    scale = _scale(both[0][0])
-
-    def fitted(name: str, skip: int, counts: Ints) -> tuple[ordinal.Ordinal, Fitted]:
-        fit = ordinal.fit(counts)
-        return fit, Fitted(name, skip, counts.tolist(), scale.start + fit.mu, fit.sigma, fit.chances.tolist())
-
-    def counted(run: Run, skip: int) -> Ints:
-        return np.bincount(run.history.responses[skip:].astype(int) - scale.start, minlength=len(scale))
-
-    (one, first), (other, second) = (fitted(run.name, skip, counted(run, skip)) for run, skip in both)
-    null, pooled = fitted("both", first.left_out + second.left_out, np.add(first.counts, second.counts))
-    factor = one.log_evidence + other.log_evidence - null.log_evidence
-    return Comparison(list(scale), first, second, pooled, factor, *ordinal.effect(one, other))
+    scale, (baseline, skipped) = _scale(both[0][0]), both[1]
+    counts = [
+        np.bincount(run.history.responses[skip:].astype(int) - scale.start, minlength=len(scale))
+        for run, skip in both
+    ]
+    counts.append(counts[0] + counts[1])
+    # With no difference, the baseline drifts as the other run does. That one's own trend may be learning.
+    worth = dependence(baseline.history.responses[skipped:])
+    plain = [ordinal.fit(each) for each in counts]
+    fits = [ordinal.fit(each / worth) for each in counts]
+    factor, papers = (a.log_evidence + b.log_evidence - null.log_evidence for a, b, null in (fits, plain))
+    labels = [*((run.name, skip) for run, skip in both), ("both", both[0][1] + skipped)]
+    first, second, pooled = (
+        Fitted(*label, each.tolist(), scale.start + fit.mu, fit.sigma, fit.chances.tolist())
+        for label, each, fit in zip(labels, counts, plain, strict=True)
+    )
+    effect = ordinal.effect(fits[0], fits[1])
+    differs = factor > CLEAR_FACTOR and not effect.low <= 0 <= effect.high
+    return Comparison(list(scale), first, second, pooled, factor, differs, worth, papers, *effect)
 
 
 def _scale(run: Run) -> range:

@@ -10,6 +10,7 @@ from stimloop.daemon.session.journal import recording_path
 from stimloop.firmware_bridge.stimulus import Train
 from stimloop.models.measures.recorded import Ecap
 from stimloop.models.signals.evoked import waveform
+from stimloop.models.statistics.series import relation_p
 
 MAX_SWEEPS = 60  # in a stack; more could not be told apart
 
@@ -52,8 +53,8 @@ def relations(run: Run) -> list[Relation]:
         if {key, "heart_rate"} <= run.measures.keys():
             both = np.array([run.measures[key], run.measures["heart_rate"]])
             x, y = both[:, np.isfinite(both).all(axis=0)]
-            fit: tuple[float | None, ...] = (None,) * 3
+            fit: tuple[float | None, ...] = (None,) * 4
             if len(x) > 2 and np.ptp(x) and np.ptp(y):
-                fit = tuple(map(float, (spearmanr(x, y).statistic, *linregress(x, y)[:2])))
+                fit = *map(float, (spearmanr(x, y).statistic, *linregress(x, y)[:2])), relation_p(x, y)
             found.append(Relation(name, "heart_rate_change_bpm", x.tolist(), y.tolist(), *fit))
     return found

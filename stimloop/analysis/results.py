@@ -130,6 +130,7 @@ class Relation(Struct, frozen=True):
     spearman: float | None
     slope: float | None  # by least squares
     intercept: float | None
+    p: float | None  # of no relation beyond drift and carry-over; None if the trials cannot tell
 
 
 class Dose(Struct, frozen=True):
@@ -200,6 +201,9 @@ class Comparison(Struct, frozen=True):
     second: Fitted
     pooled: Fitted
     log_bayes_factor: float  # natural; above 0 favours a difference
+    differs: bool  # whether the factor is over 3, and the effect's interval leaves out 0
+    dependence: float  # how many ratings in a row are worth one independent rating
+    independent_log_bayes_factor: float  # the paper's, which takes that as 1
     effect_mean: float
     effect_sd: float
     effect_low: float  # its 95% interval
@@ -255,6 +259,7 @@ class Group(Struct, frozen=True):
     height: float  # of the model there
     fit: Permuted  # its gain in log probability over guessing
     evidence: list[Evidence]
+    doubts: list[str]  # to be read before any of the above
 
 
 class MontageDifference(Struct, frozen=True):
@@ -263,6 +268,7 @@ class MontageDifference(Struct, frozen=True):
     optima: tuple[dict[str, float], dict[str, float]]
     distance: Permuted  # between those, with each range or period's diameter as 1
     shape: Permuted  # the root mean square gap between the two surfaces
+    doubts: list[str]
 
 
 class Retina(Struct, frozen=True):

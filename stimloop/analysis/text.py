@@ -2,7 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
-from stimloop.analysis.results import Analysis, ArrayUse, Comparison, Group, Permuted, Record, RunAnalysis
+from stimloop.analysis.results import (
+    Analysis,
+    ArrayUse,
+    Comparison,
+    Group,
+    Permuted,
+    Record,
+    Relation,
+    RunAnalysis,
+)
 from stimloop.models.history import Best, Point
 from stimloop.models.statistics.preferences import FDR
 from stimloop.status_text import verdict_text
@@ -25,6 +34,7 @@ def _lines(analysis: Analysis) -> Iterator[str]:
         yield from (f"  {line}" for line in section)
     for each in analysis.montages:
         yield f"{' against '.join(each.montages)}, in {len(each.subjects)} subjects"
+        yield from (f"  Note: {doubt}." for doubt in each.doubts)
         yield f"  Optima: {'; '.join(map(_setting, each.optima))}."
         yield f"  Their distance: {_permuted(each.distance)}."
         yield f"  The gap between the surfaces: {_permuted(each.shape)}."
@@ -63,6 +73,7 @@ def _run(run: RunAnalysis) -> Iterator[str]:
     for each in run.relations:
         if each.slope is not None:
             yield f"Heart rate against {each.x_name}: slope {each.slope:.3g}, Spearman {each.spearman:.2f}."
+            yield f"  {relation_verdict(each)}"
     if run.record:
         yield from _record(run.record)
     yield from (f"Note: {note}." for note in run.notes)
@@ -129,8 +140,23 @@ def _record(record: Record) -> Iterator[str]:
         yield f"Side effects (intensity:duration): {', '.join(felt) or 'none'}."
 
 
+def relation_verdict(found: Relation) -> str:
+    if found.p is None:
+        return "These trials cannot tell this from drift."
+    return f"Allowing for drift and for the trial before, p = {found.p:.2g}."
+
+
+def comparison_verdict(found: Comparison) -> Iterator[str]:
+    yield "The runs differ." if found.differs else "The ratings do not show that the runs differ."
+    yield (
+        f"Ratings may drift or follow one another, so {found.dependence:.1f} count as one. Taken as "
+        f"independent, they give a log Bayes factor of {found.independent_log_bayes_factor:.1f}."
+    )
+
+
 def _comparison(found: Comparison) -> Iterator[str]:
     yield f"{found.first.name} against {found.second.name}"
+    yield from comparison_verdict(found)
     for each in (found.first, found.second):
         used = f"{sum(each.counts)} ratings after the first {each.left_out}"
         yield f"{each.name}: {used}; latent mean {each.mu:.3g}, sd {each.sigma:.3g}."
@@ -142,6 +168,7 @@ def _comparison(found: Comparison) -> Iterator[str]:
 def _group(group: Group) -> Iterator[str]:
     size = f"{group.pairs} pairs from {len(group.runs)} {'runs' if len(group.runs) > 1 else 'run'}"
     yield f"Group model of {group.montage}: {size}" if group.montage else f"Group model: {size}"
+    yield from (f"Note: {doubt}." for doubt in group.doubts)
     yield f"Optimum: {_setting(group.optimum)}, at a height of {group.height:.3g}."
     yield f"Gain in log probability over guessing: {_permuted(group.fit)}."
     yield "Preferred most often:"

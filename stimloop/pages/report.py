@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from stimloop.analysis.results import Analysis, Comparison, Group, MontageDifference, RunAnalysis
 from stimloop.analysis.run import Run
+from stimloop.analysis.text import comparison_verdict
 from stimloop.models.history import Best, Point
 from stimloop.models.space.axes import Params
 from stimloop.pages import html, study_plots, surface_plots, trial_plots
@@ -141,6 +142,7 @@ def _findings(best: Best, electrodes: list[int], quantity: str) -> Iterator[Card
 
 def _comparison(shown: Comparison) -> list[Card]:
     lines = [
+        *comparison_verdict(shown),
         f"The natural log of the Bayes factor is {shown.log_bayes_factor:.3g}; above 0 favours a difference.",
         f"The effect size is {shown.effect_mean:.3g}, with a 95% interval of {shown.effect_low:.3g} to "
         f"{shown.effect_high:.3g}: {shown.first.name} less {shown.second.name}.",
@@ -152,8 +154,11 @@ def _comparison(shown: Comparison) -> list[Card]:
 
 
 def _group(group: Group) -> Iterator[Card]:
-    pooled = f"{group.pairs} pairs, from {', '.join(group.runs)}."
-    yield Text("Group model", [pooled, f"Optimum: {_setting(group.optimum, [])}."], wide=True)
+    lines = [
+        f"{group.pairs} pairs, from {', '.join(group.runs)}.",
+        f"Optimum: {_setting(group.optimum, [])}.",
+    ]
+    yield Text("Group model", lines, warnings=group.doubts, wide=True)
     if group.surface and len(group.runs) > 1:  # else it is the run's own
         yield surface_plots.surface(group.surface, None, [])._replace(title="The group's surface")
     if group.cells:
@@ -174,7 +179,9 @@ def _group(group: Group) -> Iterator[Card]:
 def _montages(shown: MontageDifference) -> list[Card]:
     rows = [(name, _setting(optimum, [])) for name, optimum in zip(shown.montages, shown.optima, strict=True)]
     return [
-        Text("Optima", [f"Subjects with both: {', '.join(shown.subjects)}."], rows=rows),
+        Text(
+            "Optima", [f"Subjects with both: {', '.join(shown.subjects)}."], rows=rows, warnings=shown.doubts
+        ),
         study_plots.permuted(
             shown.distance, "The difference between montages", "distance between the optima"
         ),

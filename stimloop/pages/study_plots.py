@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.ticker import LogFormatter
 
 from stimloop.analysis import results
+from stimloop.analysis.text import relation_verdict
 from stimloop.models.history import Best
 from stimloop.pages.canvas import BLUE, GREY, MANY, RED, Plot, label, plain, sheet, spread
 
@@ -74,6 +75,7 @@ def relation(shown: results.Relation) -> Plot:
         page.axes.set(xlabel=x_name, ylabel=y_name)
         caption = "" if shown.spearman is None else f"Spearman's rho is {shown.spearman:.2f}."
         caption += "" if shown.slope is None else f" The least-squares slope is {shown.slope:.3g}."
+        caption += "" if shown.slope is None else f" {relation_verdict(shown)}"
         return page.plot(f"{y_name[:1].upper()}{y_name[1:]} against {x_name}", caption)
 
 
