@@ -42,17 +42,17 @@ def miss_bpm(animal: Animal, reported: Floats) -> float:
     return float(errors.mean())
 
 
-def run(strategy: str, seed: int) -> list[tuple[float, bool, int, int]]:
+def run(strategy: str, seed: int, noise_bpm: float | None) -> list[tuple[float, bool, int, int]]:
     """At each mark: the miss, any fall past twice the target, and intervals that held, of how many."""
     optimizer, animal = Optimizer(msgspec.structs.replace(STUDY, strategy=strategy), seed), Animal(seed)
     rows, worst_bpm = [], 0.0
     for number in range(1, MARKS[-1] + 1):
         trial = optimizer.ask()
-        change_bpm = truth_bpm(animal, SPACE.setting(trial.params)[None])[0] * animal.variation(
-            TRAIN_EVERY_S * number
-        )
+        change_bpm = truth_bpm(animal, SPACE.setting(trial.params)[None])[0]
+        if noise_bpm is None:
+            change_bpm *= animal.variation(TRAIN_EVERY_S * number)
         worst_bpm = min(worst_bpm, change_bpm)
-        optimizer.tell(trial, change_bpm + animal.rng.normal(0, MEASURING_SD_BPM))
+        optimizer.tell(trial, change_bpm + animal.rng.normal(0, noise_bpm or MEASURING_SD_BPM))
         if number in MARKS:
             curve = optimizer.on_target(10)
             settings = np.array([SPACE.setting(point.params) for point in curve]).reshape(-1, 2)
@@ -68,13 +68,14 @@ def main() -> None:
     parser.add_argument("--animals", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0, help="tuning used 1000 and up")
     parser.add_argument("--strategy", action="append")
+    parser.add_argument("--noise-bpm", type=float, help="a constant noise, in place of the animal's own")
+    parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.animals)
     print("strategy  stimuli   miss in bpm   animals past -20 bpm   95% intervals that held")
     for strategy in args.strategy or ["default", "oboes", "grid", "random"]:
-        results = np.array(
-            joblib.Parallel(-1)(joblib.delayed(run)(strategy, seed) for seed in seeds), dtype=float
-        )
+        runs = (joblib.delayed(run)(strategy, seed, args.noise_bpm) for seed in seeds)
+        results = np.array(joblib.Parallel(args.jobs)(runs), dtype=float)
         for mark, (miss, past, held, reported) in zip(MARKS, results.transpose(1, 2, 0), strict=True):
             error = miss.std(ddof=1) / np.sqrt(len(miss))
             harm = f"{past.sum():>23.0f}{held.sum() / reported.sum():>26.0%}"

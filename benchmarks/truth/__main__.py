@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.truth import arrays, choices, dynaphos
+from benchmarks.truth import arrays, choices, dynaphos, titration
 from benchmarks.truth.family import Outcome, run
 
 GROUPS = {
     "arrays": arrays.FAMILIES | {"dynaphos": arrays.family(dynaphos.Simulated, unseen=True)},
     "choices": choices.FAMILIES,
+    "titration": titration.FAMILIES,
 }
 FAMILIES = {name: family for group in GROUPS.values() for name, family in group.items()}
 
