@@ -1,7 +1,7 @@
-"""Array types, and the one way that this package compiles a function."""
+"""Array types, a cache keyed by arrays, and the one way that this package compiles a function."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,21 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+
+class Memo(Generic[Result]):
+    """The last few results that were worked out, each by the arrays that it depends on."""
+
+    def __init__(self, size: int = 6) -> None:
+        self._size, self._results = size, dict[object, Result]()
+
+    def get(self, arrays: Iterable[Floats], work_out: Callable[[], Result]) -> Result:
+        key = tuple((each.shape, each.tobytes()) for each in arrays)
+        self._results[key] = result = self._results.pop(key) if key in self._results else work_out()
+        if len(self._results) > self._size:
+            del self._results[next(iter(self._results))]
+        return result
 
 
 def evenly(values: Floats, count: int) -> Floats:

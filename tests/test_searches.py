@@ -31,8 +31,11 @@ STUDIES = {
     "Oboes": Problem(PLANE, Measure(goal="target", target=3), strategy="oboes"),
     "RandomPairs": Problem(PLANE, Preference(), strategy="random"),
     "RandomSearch": Problem(PLANE, Measure(goal="minimize"), strategy="random"),
+    "TargetTitration": Problem(
+        PLANE, Measure(goal="target", target=3), side_effects={"pain": Measure(max=9)}
+    ),
     "Threshold": Problem(WIDE, Detection()),
-    "Titration": Problem(PLANE, Measure(goal="target", target=3), side_effects={"pain": Measure(max=9)}),
+    "Titration": Problem(PLANE, Measure(), side_effects={"pain": Measure(max=9)}),
 }
 OPEN = Envelope()
 

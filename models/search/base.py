@@ -117,4 +117,5 @@ def _climb(region: Region, footholds: Floats) -> Iterator[Limit]:
         if axis.spec.electrodes:
             budget = min(axis.spec.max_total or np.inf, axis.levels[-1] * len(floor))
             total = values.sum(axis=1).max(initial=floor.sum())
-            yield Limit(float(total + max(CLIMB * budget, most - reached)), sum=(name,))
+            one_level = np.diff(axis.levels[axis.levels <= most]).max(initial=0.0)  # on any electrode
+            yield Limit(float(total + max(CLIMB * budget, most - reached, one_level)), sum=(name,))

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from stimloop.models.arrays import Bools, Floats
-from stimloop.models.gp.dose_response import DoseResponse, within_step
 from stimloop.models.gp.learning import general_prior
 from stimloop.models.gp.surrogate import Belief, Pool, Scale, Surrogate
 from stimloop.models.history import Best, History, Point, Prediction
 from stimloop.models.problem import Envelope
 from stimloop.models.recommend import CURVE_POINTS, cheapest_front, remarks, shift_notes
 from stimloop.models.search.base import Search
+from stimloop.models.search.precautions import Precautions
 from stimloop.models.space.axes import Space
-from stimloop.models.space.curve import crossings, spread_out
+from stimloop.models.space.curve import iso_response, on_scale, tolerance
 from stimloop.models.space.region import NothingAllowed, Region
 from stimloop.models.space.sampler import CANDIDATES, Sampler
 
@@ -34,10 +34,7 @@ class GaussianSearch(Search):
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
         self.surrogate = self.make_surrogate()
-        self._side_effects = [
-            DoseResponse(space, each.baseline, limit=each.limit, sign=each.sign)
-            for each in self.problem.side_effects.values()
-        ]
+        self.precautions = Precautions(space)
         self._reach: Region | None = None
         self.confirms = self.problem.strategy == "default"
         self.remember({})
@@ -47,8 +44,7 @@ class GaussianSearch(Search):
         return Surrogate(self.space, general_prior(self.space))
 
     def remember(self, fits: dict[str, list[float]], *, coarsely: bool = False) -> None:
-        for surrogate in (self.surrogate, *self._side_effects):
-            surrogate.learner.fits = fits
+        self.surrogate.learner.fits = fits
         self.surrogate.learner.coarsely = coarsely
 
     def belief(self, history: History) -> Belief:
@@ -112,27 +108,27 @@ class GaussianSearch(Search):
 
     def best(self, history: History, envelope: Envelope) -> Best | None:
         """For a target, the curve's point of least charge. Otherwise the trial with the best mean."""
-        space, region, belief = self.space, Region(self.space, envelope), self.belief(history)
-        curve = [] if self.target is None else self._curve(belief, history, region, CURVE_POINTS)
-        notes, front = shift_notes(belief.surprises()), []
-        if reachable := [point for point in curve if point.within_reach]:
-            point = min(reachable, key=lambda each: space.charge(space.setting(each.params)))
-        else:
-            settings = np.unique(history.settings[region.contains(history.settings)], axis=0)
-            if self._side_effects:
-                settings = settings[self.safe(history, settings, region)]
-            if not len(settings):
-                return None
-            merits = self.merit(belief.mean_scale, belief.mean(belief.pool(settings)))
-            settings = settings[cheapest_front(space, settings, merits, int(merits.argmax()))]
-            *_, point = front = belief.predict(settings).points(space, settings)
-            if self.target is not None and not point.low <= self.target <= point.high:
-                notes.append(f"no setting is yet known to reach the target of {self.target:g}")
-        notes = [*remarks(space, history, space.setting(point.params)), *notes]
-        return Best.at(point, front if self.target is None else (), notes=tuple(notes), curve=tuple(curve))
+        space, region = self.space, Region(self.space, envelope)
+        settings = np.unique(history.settings[region.contains(history.settings)], axis=0)
+        if self.problem.side_effects:
+            settings = settings[self.safe(history, settings, region)]
+        if self.target is not None:
+            return self._best_on_target(history, region, settings)
+        if not len(settings):
+            return None
+        belief = self.belief(history)
+        merits = self.merit(belief.mean_scale, belief.mean(belief.pool(settings)))
+        settings = settings[cheapest_front(space, settings, merits, int(merits.argmax()))]
+        *_, point = front = belief.predict(settings).points(space, settings)
+        notes = [*remarks(space, history, space.setting(point.params)), *self.changes(history)]
+        return Best.at(point, front, notes=tuple(notes))
+
+    def changes(self, history: History) -> list[str]:
+        """Notes on how the subject has changed."""
+        return shift_notes(self.belief(history).surprises())
 
     def on_target(self, history: History, envelope: Envelope, count: int) -> list[Point]:
-        return self._curve(self.belief(history), history, Region(self.space, envelope), count)
+        return self._curve(history, Region(self.space, envelope), count)
 
     def chance_within(self, history: History, region: Region, setting: Floats, margin: float) -> float:
         """By posterior draws at the setting and at its most promising rivals."""
@@ -161,28 +157,32 @@ class GaussianSearch(Search):
             self._pools[focus] = belief.pool(self.candidates(reach, tried, focus, lengths, rng))
         return self._pools[focus]
 
-    def _curve(self, belief: Belief, history: History, region: Region, count: int) -> list[Point]:
-        target = belief.mean_scale.score(np.array(self.target))
+    def _best_on_target(self, history: History, region: Region, tried: Floats) -> Best | None:
+        """If no point of the curve is within reach, the nearest to the target of these tried settings."""
+        space, target, notes = self.space, self.target, self.changes(history)
+        assert target is not None
+        curve = self._curve(history, region, CURVE_POINTS)
+        if reachable := [point for point in curve if point.within_reach]:
+            point = min(reachable, key=lambda each: space.charge(space.setting(each.params)))
+        elif not len(tried := tried[~self.precautions.barred(history, tried)]):
+            return None
+        else:
+            points = on_scale(self.predict(history, tried), self.problem.response).points(space, tried)
+            point = min(points, key=lambda each: abs(each.mean - target))
+            if abs(point.mean - target) > tolerance(self.problem.response, history):
+                notes.append(f"no setting is yet known to reach the target of {target:g}")
+        notes = [*remarks(space, history, space.setting(point.params)), *notes]
+        return Best.at(point, notes=tuple(notes), curve=tuple(curve))
 
-        def miss(settings: Floats) -> Floats:
-            return np.asarray(belief.mean(belief.pool(settings)) - target)
-
-        if not len(settings := crossings(region, miss)):
+    def _curve(self, history: History, region: Region, count: int) -> list[Point]:
+        settings = iso_response(region, history, lambda each: self.predict(history, each), count)
+        if not len(settings):
             return []
-        errors = np.hypot(miss(settings), belief.pool(settings).sd)  # that each is expected to have
-        settings = settings[spread_out(self.space.features(settings), errors, count)]
-        return belief.predict(settings).points(self.space, settings, self.safe(history, settings, region))
+        expected = on_scale(self.predict(history, settings), self.problem.response)
+        return expected.points(self.space, settings, self.safe(history, settings, region))
 
     def safe(self, history: History, settings: Floats, region: Region) -> Bools:
         """Whether every model of harm, and the bound on a step, allows each setting."""
-        watched = list(zip(self._side_effects, history.side_effects.T, strict=True))
-        if isinstance(self.surrogate, DoseResponse):
-            watched.append((self.surrogate, history.responses))
-        safe, steps = np.ones(len(settings), bool), np.full(len(history.responses), np.inf)
-        for surrogate, values in watched:
-            belief = surrogate.belief(history, values)
-            safe &= surrogate.within_limit(belief, belief.pool(settings))
-            steps = np.minimum(steps, surrogate.steps(belief))
-        if not (watched and self.cautious):
-            return safe
-        return safe & within_step(self.space, settings, history, steps, region.floor)
+        if self.cautious:
+            return self.precautions.allow(history, settings, region.floor)
+        return self.precautions.expected_safe(history, settings)

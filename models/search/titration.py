@@ -1,16 +1,22 @@
-"""The default search for a target dose, or under limits on side effects: from the weakest setting up."""
+"""The default searches for a target dose, or under limits on side effects: from the weakest setting up."""
 
 import numpy as np
 
 from stimloop.models.arrays import Floats
-from stimloop.models.gp.dose_response import DoseResponse
+from stimloop.models.gp.dose_response import DoseResponse, score
 from stimloop.models.gp.learning import general_prior
 from stimloop.models.gp.surrogate import Surrogate
+from stimloop.models.history import History, Prediction
 from stimloop.models.search.gaussian import GaussianSearch
 from stimloop.models.search.general import Informed
+from stimloop.models.search.precautions import Precautions
 from stimloop.models.space.axes import Space
-from stimloop.models.space.region import Region
+from stimloop.models.space.curve import on_scale
+from stimloop.models.space.region import NothingAllowed, Region
 from stimloop.models.space.sampler import CANDIDATES, Sampler
+
+CURIOSITY = 1.5  # the factor of the confidence bound; with more, trials are spent far below the target
+CHANGED = 0.95  # the probability of a change in the subject that earns a note
 
 
 class Titration(GaussianSearch):
@@ -18,13 +24,14 @@ class Titration(GaussianSearch):
 
     @classmethod
     def suits(cls, space: Space) -> bool:
-        return bool(space.problem.side_effects or (space.problem.response.target is not None and space.doses))
+        return bool(space.problem.side_effects)
 
     def make_surrogate(self) -> Surrogate:
-        if self.target is None:
-            # Only this model hears of a warm start. The models of harm, and so the climb, do not.
-            return Informed(self.space, general_prior(self.space))
-        return DoseResponse(self.space, self.problem.response.baseline, target=self.target)
+        # Only this model hears of a warm start. The models of harm, and so the climb, do not.
+        return Informed(self.space, general_prior(self.space))
+
+    def focus(self, observed: Floats, fitted: Floats, barred: Floats) -> int:
+        return 0  # no answer changes the candidates
 
     def design(self, region: Region, tried: Floats, rng: np.random.Generator) -> Floats:
         sampler = Sampler(region)
@@ -44,6 +51,44 @@ class Titration(GaussianSearch):
                 j = axis.columns[0]
                 wishes[:, j] = np.where(rng.random(CANDIDATES) < 0.3, far[:, j], starts[:, j])
         return np.asarray(wishes)
+
+
+class TargetTitration(Titration):
+    """It models the response as it does a side effect."""
+
+    def __init__(self, space: Space, seed: int) -> None:
+        super().__init__(space, seed)
+        self._model = DoseResponse(space, self.problem.response)
+        self.precautions = Precautions(space, self._model)
+        self._candidates: tuple[Region, Floats] | None = None
+
+    @classmethod
+    def suits(cls, space: Space) -> bool:
+        return space.problem.response.target is not None and bool(space.doses or space.problem.side_effects)
+
+    def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
+        if not len(history.responses):
+            return self.design(reach, history.settings, rng)
+        if self._candidates is None or self._candidates[0] is not reach:
+            self._candidates = reach, self.candidates(reach, history.settings, 0, np.empty(0), rng)
+        settings, fit = self._candidates[1], self._model.fit(history, history.responses)
+        if not (safe := self.safe(history, settings, reach)).any():
+            raise NothingAllowed("even the weakest setting is expected to pass a limit")
+        mean, sd = fit.scores(settings)
+        miss = np.abs(mean - score(0.5 if fit.limited else 0.0))
+        promise = (self.problem.confidence_factor or CURIOSITY) * sd - miss
+        return np.array(settings[np.where(safe, promise, -np.inf).argmax()])
+
+    def prepare(self, history: History, reach: Region) -> set[float]:
+        return {float(history.responses[-2])}  # any answer fills the caches
+
+    def predict(self, history: History, settings: Floats) -> Prediction:
+        return on_scale(self._model.fit(history, history.responses).predict(settings), self.problem.response)
+
+    def changes(self, history: History) -> list[str]:
+        if self._model.fit(history, history.responses).changed < CHANGED:
+            return []
+        return ["the response has SHIFTED during the session; these figures are for the subject as it is now"]
 
 
 def _reaches(count: int, rng: np.random.Generator) -> Floats:
