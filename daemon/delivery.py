@@ -40,6 +40,8 @@ class Delivery:
         session, bedside = journal.session, self.bedside
         if self._gate_wait[0] != trial.number:
             self._gate_wait, self.waiting = (trial.number, 0), ""
+        if bedside:
+            bedside.follow(session.baselines)
         if session.break_began_wall_s is not None and (wait_s := self._wait_out_break(session)):
             return wait_s
         if wait_s := (bedside or self._clock).wait_s(max(self._not_before_ns, self._gate_wait[1])):
@@ -49,11 +51,11 @@ class Delivery:
             return None
         if not self._would_pass(journal, trial):
             return 0
-        if bedside and (awaited := bedside.unready(session.baselines_bpm)):
+        if bedside and (awaited := bedside.unready(session.baselines)):
             self.waiting = f"waiting for {awaited}"
             return bedside.wait_s()
-        id = f"{self._rng.getrandbits(96):024x}"
-        journal.note(events.Sending(trial.number, id, bedside.resting_bpm if bedside else None))
+        id, baseline = f"{self._rng.getrandbits(96):024x}", bedside.recovery.baseline if bedside else None
+        journal.note(events.Sending(trial.number, id, *baseline or ()))
         self._train_ends_ns = self._clock.now_ns() + trial.block.train.duration_us * 1000
         if bedside:
             bedside.sending(trial.number, trial.block.train)

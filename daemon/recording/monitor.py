@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stimloop.daemon.recording.baseline import Recovery
 from stimloop.daemon.recording.buffer import Tape
 from stimloop.daemon.recording.drift import by_artefacts
 from stimloop.daemon.recording.feeds import Feed
 from stimloop.daemon.recording.readings import EARLY_S, LATE_S, Cut, pulse_length_s, pulse_times_s
+from stimloop.daemon.session.trial import Baseline
 from stimloop.daemon.study.recording_check import Needs
 from stimloop.daemon.study.schema import Study
 from stimloop.firmware_bridge.device import Capabilities
@@ -20,7 +22,7 @@ from stimloop.service.clock import Clock
 from stimloop.service.errors import Refusal
 
 S = 10**9
-GUARD_EVERY_S, BASELINE_EVERY_S = 0.1, 0.5
+GUARD_EVERY_S, BASELINE_EVERY_S, RECOVERY_EVERY_S = 0.1, 0.5, 1.0
 PAUSE_FACTOR = 1.5  # one interval this many times the floor's is a pause in the heartbeat
 FRESH_S = 0.5  # no train is sent on a recording that is older
 OVERDUE_S = 3.0  # samples that are this overdue are not coming
@@ -62,6 +64,7 @@ class Bedside:
         self._guarded = self._rested = -math.inf  # the positions when each was last worked out
         self._unready, self._unready_ns = "a recording", clock.now_ns()
         self._strode_ns = 0
+        self.recovery, self._followed_ns = Recovery(study.recording), clock.now_ns()
         feed.read()  # subscribe now
 
     def close(self) -> None:
@@ -116,13 +119,20 @@ class Bedside:
             clock.wait_s(min(stride_ns, until_ns or stride_ns))
         return 0.0005
 
-    def unready(self, baselines_bpm: list[float]) -> str:
+    def follow(self, baselines: list[Baseline]) -> None:
+        """Read the heart rate all through a rest, to see it recover."""
+        now_ns = self._clock.now_ns()
+        if self._tape and self._given and now_ns - self._followed_ns >= RECOVERY_EVERY_S * S:
+            self._followed_ns = now_ns
+            self._baseline_trouble(self._tape, now_ns, baselines)
+
+    def unready(self, baselines: list[Baseline]) -> str:
         """What the next train must wait for, if anything. Refuses when that has taken too long."""
         now_ns, tape = self._clock.now_ns(), self._tape
         if not self._unready:
             self._unready, self._unready_ns, self._rested = "a recording", now_ns, -math.inf
         if tape and tape.end - self._rested >= BASELINE_EVERY_S * tape.rate_hz:
-            self._rested, self._unready = tape.end, self._baseline_trouble(tape, now_ns, baselines_bpm)
+            self._rested, self._unready = tape.end, self._baseline_trouble(tape, now_ns, baselines)
         if self._unready and now_ns - self._unready_ns > self._spec.max_wait_s * S:
             raise Refusal(f"waited max_wait_s = {self._spec.max_wait_s:g} for {self._unready}")
         return self._unready
@@ -130,10 +140,6 @@ class Bedside:
     def sending(self, trial: int, train: Stimulus) -> None:
         assert self._tape is not None
         self._given = Given(trial, train, self._tape.position(self._clock.now_ns()), self._tape.train_began)
-
-    @property
-    def resting_bpm(self) -> float | None:
-        return float(self._reference.bpm) if self._reference else None
 
     def holds(self, trial: int) -> bool:
         return self._given is not None and self._given.trial == trial
@@ -166,7 +172,7 @@ class Bedside:
         assert self._tape is not None
         return self._tape.train_began if self._tape.train_began != given.earlier else None
 
-    def _baseline_trouble(self, tape: Tape, now_ns: int, earlier_bpm: list[float]) -> str:
+    def _baseline_trouble(self, tape: Tape, now_ns: int, earlier: list[Baseline]) -> str:
         first, given = tape.end - math.ceil(self._before_s * tape.rate_hz), self._given
         early, late = _leeway(tape)
         quiet: float = tape.start
@@ -183,11 +189,9 @@ class Bedside:
             resting = heart.resting(self._ecg(first))
         except Unusable as error:
             return f"a usable ECG ({error})"
-        # Near the last baseline; and near the first, or small falls would add up unseen.
-        bands = (self._spec.return_within_bpm, self._spec.max_drift_bpm)
-        for bpm, within_bpm in zip(earlier_bpm[-1:] + earlier_bpm[:1], bands, strict=False):
-            if abs(resting.bpm - bpm) > within_bpm:
-                return f"the heart rate to return to {bpm:.0f} bpm; resume --new-baseline accepts it as it is"
+        at_s, ended_s = (first + tape.end) / 2 / tape.rate_hz, quiet / tape.rate_hz if given else None
+        if awaited := self.recovery.awaited(at_s, float(resting.bpm), ended_s, earlier):
+            return awaited
         self._reference, self._guarded = resting, -math.inf
         if self._guard and resting.bpm < self._guard.min_heart_rate_bpm:
             return f"the heart rate of {resting.bpm:.0f} bpm to rise above min_heart_rate_bpm"

@@ -102,6 +102,8 @@ class Sending(Entry, frozen=True):
     trial: int
     id: str  # in the ledger too
     baseline_bpm: float | None = None
+    resting_bpm: float | None = None
+    recovery_s: float | None = None
 
 
 class Judged(Entry, frozen=True):

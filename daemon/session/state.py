@@ -9,7 +9,7 @@ import numpy as np
 from stimloop.daemon.optimizer.messages import Kind, Question
 from stimloop.daemon.session import events
 from stimloop.daemon.session.side_effects import PastLimits
-from stimloop.daemon.session.trial import CONFIRMS, OPENING, REQUESTED, Block, Stage, Trial
+from stimloop.daemon.session.trial import CONFIRMS, OPENING, REQUESTED, Baseline, Block, Stage, Trial
 from stimloop.daemon.study.constraints import constraints_of
 from stimloop.daemon.study.habituation import Origin, opening
 from stimloop.daemon.study.quantize import fitted
@@ -58,7 +58,7 @@ class Session:
         self.best: Best | None = None
         self.best_revision: int | None = None
         self.covariates: dict[str, float] = {}
-        self.baselines_bpm: list[float] = []  # before each train
+        self.baselines: list[Baseline] = []  # before each train
         self.failures = 0  # recordings in a row that gave no number
         self.validating: events.Validating | None = None
         self._validating_from = 0  # the trials before it began
@@ -226,7 +226,7 @@ class Session:
                 self._rig = self.constraints.of_rig(self.resumed.limits, self.resumed.device)
                 self._reconsider()
             case events.Rebased():
-                self.baselines_bpm = []
+                self.baselines = []
             case events.Covariates(values):
                 self.covariates |= values
             case events.Validating():
@@ -350,8 +350,10 @@ class Session:
         match record.event:
             case events.Withdrawn(_, reason):
                 trial.stage, trial.note = "closed", reason
-            case events.Sending(_, id, baseline_bpm):
-                self.baselines_bpm += [baseline_bpm] if baseline_bpm else []
+            case events.Sending(_, id, baseline_bpm, resting_bpm, recovery_s):
+                if baseline_bpm:
+                    block.baseline = Baseline(baseline_bpm, resting_bpm, recovery_s)
+                    self.baselines.append(block.baseline)
                 assert self.resumed is not None
                 block.id, block.ledger_id, block.sent_wall_s = id, self.resumed.ledger_id, record.wall_s
                 trial.stage, block.outcome, self.break_began_wall_s = "sending", None, None

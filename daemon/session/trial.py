@@ -1,7 +1,7 @@
 """One trial of a session: a stimulus, or a pair of them, and what came of it."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,14 @@ REQUESTED = ("manual", "sham", "repeat")
 CONFIRMS = {"optimizer": False, "confirmation": True}  # by origin, as `Observation.confirms`
 
 
+class Baseline(NamedTuple):
+    """The heart rate just before a train."""
+
+    bpm: float
+    resting_bpm: float | None = None  # to which it was held
+    recovery_s: float | None = None  # that it took to come back after the train before
+
+
 @dataclass
 class Block:
     params: Params | None
@@ -27,6 +35,7 @@ class Block:
     ledger_id: str = ""
     sent_wall_s: float = 0.0
     outcome: Outcome | None = None
+    baseline: Baseline | None = None
 
     @property
     def given(self) -> bool:

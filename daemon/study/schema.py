@@ -73,7 +73,7 @@ class Recording(Spec, frozen=True):
     lsl_unit_uv: Positive | None = None  # for channels that declare no unit
     return_within_bpm: Positive = 3.0
     max_drift_bpm: Positive = 12.0
-    max_wait_s: Annotated[float, Meta(ge=1, le=3600)] = 120.0
+    max_wait_s: Annotated[float, Meta(ge=1, le=3600)] = 300.0
     max_failures: Annotated[int, Meta(ge=1, le=100)] = 3
 
 

@@ -32,6 +32,11 @@ AFTER = {
     "adverse": "whether an adverse event was blamed on the trial",
     "note": "the reason for a correction or a failure",
 }
+BASELINE = {
+    "baseline_bpm": "the heart rate just before the stimulus",
+    "resting_bpm": "the resting rate to which that was held",
+    "recovery_s": "how long the rate took to come back after the stimulus before",
+}
 
 Cell = float | str | bool | None
 
@@ -57,15 +62,16 @@ def table(session: Session) -> tuple[list[str], list[list[Cell]]]:
     montage = session.resumed.map if session.resumed and session.trains.on_montage else None
     wanted = {"block": study.response.paired, "montage": bool(montage)}
     before = [name for name in BEFORE if wanted.get(name, True)]
+    after = [*AFTER, *BASELINE] if any(_baseline(each) for _, _, each in given(session)) else [*AFTER]
     rows: list[list[Cell]] = []
     for trial, place, block in given(session):
         values = _values(session, block.params) | trial.side_effects | trial.covariates
         which = trial.number, place, _utc(block.sent_wall_s), trial.origin, session.started.subject, montage
         about: dict[str, Cell] = dict(zip(BEFORE, which, strict=True))
-        about |= _result(session, trial) | {"outcome": str(block.outcome or "unknown")}
-        rows.append([*map(about.get, before), *map(values.get, names), *map(about.get, AFTER)])
-    own = [f"{name}_value" if name in BEFORE | AFTER else name for name in names]
-    return [*before, *own, *AFTER], rows
+        about |= _result(session, trial) | {"outcome": str(block.outcome or "unknown")} | _baseline(block)
+        rows.append([*map(about.get, before), *map(values.get, names), *map(about.get, after)])
+    own = [f"{name}_value" if name in (*BEFORE, *after) else name for name in names]
+    return [*before, *own, *after], rows
 
 
 def write_csv(session: Session, file: TextIO) -> None:
@@ -116,6 +122,7 @@ def write_json(source: Source, file: TextIO) -> None:
                 "params": block.params,
                 "waveform": block.train,
                 "outcome": block.outcome or "unknown",
+                **_baseline(block),
             }
         )
     whole = msgspec.json.encode(summary(source) | {"trials": list(trials.values())})
@@ -137,6 +144,12 @@ def _values(session: Session, params: Params | None) -> dict[str, float]:
         names = (f"current_ua_{electrode}" for electrode in session.trains.electrodes)
         values |= zip(names, params["current_ua"], strict=True)
     return values
+
+
+def _baseline(block: Block) -> dict[str, Cell]:
+    if not (block.baseline and block.baseline.resting_bpm):
+        return {}
+    return {name: value and round(value, 2) for name, value in zip(BASELINE, block.baseline, strict=True)}
 
 
 def _result(session: Session, trial: Trial) -> dict[str, Cell]:

@@ -28,6 +28,7 @@ TAKEN = {"id", "name", "description", "colnames", "columns", "start_time", "stop
 MEANINGS = {
     **export.BEFORE,
     **export.AFTER,
+    **export.BASELINE,
     "start_time": export.BEFORE["time_utc"],
     "stop_time": "that, plus the stimulus's whole duration, even if it was cut short",
     "trials_row": "the row of the trials table, from 0",

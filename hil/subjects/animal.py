@@ -40,7 +40,7 @@ class Dose(NamedTuple):
 class Animal:
     def __init__(self, seed: int) -> None:
         self.rng = rng = np.random.default_rng([seed, 2])
-        self.resting_bpm = rng.uniform(85, 115)
+        self.resting_bpm, self.recovery_s = rng.uniform(85, 115), RECOVERY_S
         b_ua = math.exp(rng.uniform(math.log(600), math.log(1600)))
         # The current that recruits half of each group with pulses of 260 µs.
         self._half_ua = dict(

@@ -7,7 +7,7 @@ import numpy as np
 
 from stimloop.firmware_bridge.device import Samples
 from stimloop.hil.output import Off, On
-from stimloop.hil.subjects.animal import ONSET_S, RECOVERY_S, Animal, Dose
+from stimloop.hil.subjects.animal import ONSET_S, Animal, Dose
 from stimloop.models.arrays import Floats
 
 RATE_HZ, STEP_NV = 30_000, 195
@@ -32,7 +32,7 @@ class Physiology:
         self._position, self._train_began, self._next_beat = 0, -1, 0.0
         self._beats: deque[int] = deque(maxlen=4)
         self._pulses: deque[tuple[int, Floats]] = deque()  # position, and its trace on each channel
-        self._pull = 0.0, 0.0, 0.0, RECOVERY_S  # since when, from what change, towards what, how fast
+        self._pull = 0.0, 0.0, 0.0, animal.recovery_s  # since when, from what change, towards what, how fast
 
     def observe(self, edge: On | Off) -> None:
         position = self._position_at(edge.at_ns)
@@ -47,7 +47,7 @@ class Physiology:
             self._pulses.append((position + start_us * RATE_HZ // 10**6, wave))
 
     def _pull_heart(self, edge: On | Off) -> None:
-        time_s, goal_bpm, pace_s = edge.at_ns / 1e9, 0.0, RECOVERY_S
+        time_s, goal_bpm, pace_s = edge.at_ns / 1e9, 0.0, self.animal.recovery_s
         if isinstance(edge, On):
             goal_bpm = self.animal.pull_bpm(Dose.of(edge.waveform)) * self.animal.variation(time_s)
             pace_s = ONSET_S

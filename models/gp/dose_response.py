@@ -89,7 +89,7 @@ class Hypotheses(NamedTuple):
         return Hypotheses._make(each[rows] for each in self)
 
     def noise(self, shares: Floats, most: float) -> Floats:
-        """The variance of one response, as a share: a row for each hypothesis. `most` is the greatest share."""
+        """The variance of one response, as a share, under each hypothesis. `most` is the greatest share."""
         partway = np.maximum(shares, 0) * np.maximum(most - shares, 0)
         growing = (self.growing_noise[:, None] * shares) ** 2
         return np.asarray(self.even_noise[:, None] ** 2 + growing + ALL_OR_NONE[self.shape, None] * partway)

@@ -52,6 +52,7 @@ def record(session: Session, journal: Journaled, notes: list[str]) -> Record:
         [Remark(blamed.get(each.id), f"{each.name} was {each.value:g}") for each in passed],
         unscored,
         dict(session.questionnaire.grades) if session.questionnaire else {},
+        [(trial.number, *block.baseline) for trial, block in given if block.baseline],
     )
 
 

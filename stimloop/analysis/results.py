@@ -159,6 +159,7 @@ class Record(Struct, frozen=True):
     past_limits: list[Remark]  # side effects, even of a trial that was voided
     unscored: list[Remark]  # cut short, of unknown outcome, or with no usable recording
     questionnaire: dict[str, tuple[int, int]]  # intensity and duration
+    baselines: list[tuple[int, float, float | None, float | None]] = []  # a trial, and its `Baseline`
 
 
 class RunAnalysis(Struct, frozen=True):

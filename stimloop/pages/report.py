@@ -44,6 +44,9 @@ def _run(run: RunAnalysis, source: Run, *, in_full: bool) -> Iterator[Card]:
     yield _recommendation(run.best, run.electrodes, quantity)
     if record := run.record:
         yield from html.of_record(record)
+        if record.baselines:
+            headings = "trial", "baseline, bpm", "resting rate, bpm", "recovery from the train before, s"
+            yield Text("Baselines and recovery", headings=headings, rows=record.baselines)
         if record.questionnaire:
             rows = [(item.replace("_", " "), *grades) for item, grades in record.questionnaire.items()]
             yield Text("Questionnaire", headings=("", "intensity, 0 to 4", "duration, 0 to 4"), rows=rows)
