@@ -131,5 +131,5 @@ def test_a_covariate_is_told_apart_from_the_stimulus():
 
 def test_the_search_stops_when_the_curve_is_certain_enough(study):
     for most_sd, stops in ((3, True), (0.05, False)):
-        optimizer, _, _ = titrate(replace(study, stopping=Stopping(max_sd=most_sd)), 0, 14)
+        optimizer, _, _ = titrate(replace(study, stopping=Stopping(max_sd=most_sd)), 0, 24)
         assert bool(optimizer.finished) == stops

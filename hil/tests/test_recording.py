@@ -15,6 +15,7 @@ from stimloop.daemon.recording.buffer import Block, Tape
 from stimloop.daemon.recording.feeds import block_of
 from stimloop.daemon.session.journal import Journals
 from stimloop.daemon.session.replay import replay
+from stimloop.daemon.tables import export
 from stimloop.hil.devices.emulator import CAPABILITIES
 from stimloop.hil.output import OutputReader
 from stimloop.hil.rig.monitor import Monitor
@@ -275,6 +276,18 @@ def test_the_next_train_waits_for_the_return_to_baseline(wired):
     assert "waiting for the heart rate to return" in lab.command("status")["reason"]
     lab.wires.body.animal.resting_bpm += 10
     assert lab.until("sending")["state"] == "running"
+
+
+def test_a_slow_recovery_is_waited_for_and_exported(wired):
+    lab = wired(HEART)
+    animal = lab.wires.body.animal
+    animal.recovery_s, animal.pull_bpm, animal.variation = 15, lambda dose: -13, lambda time_s: 1
+    run(lab, 3)
+    names, rows = export.table(lab.loop.journal.session)
+    columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+    assert columns["response"] == pytest.approx([-10] * 3, abs=1)
+    assert columns["baseline_bpm"] == pytest.approx(columns["resting_bpm"], abs=0.6)
+    assert columns["recovery_s"] == (None, pytest.approx(45, abs=10), pytest.approx(45, abs=10))
 
 
 @pytest.mark.parametrize(

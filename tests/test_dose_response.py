@@ -1,0 +1,106 @@
+"""Titration of subjects who are noisy, abrupt or changing, and of studies with coarse steps."""
+
+import numpy as np
+import pytest
+
+from benchmarks.truth import titration
+from stimloop import Optimizer, Study
+from stimloop.models.measures.answered import Rating
+from stimloop.models.measures.base import Measure
+from stimloop.models.problem import Parameter
+
+GRID = {"current_ua": Parameter(100, 3000, 100), "frequency_hz": Parameter(10, 200, 10)}
+COUGH = {"cough": Measure(max=2, baseline=0)}
+
+
+def run(study, trials, respond, cough=None, seed=0):
+    optimizer, tried = Optimizer(study, seed), []
+    for _ in range(trials):
+        trial = optimizer.ask()
+        tried.append(trial.params)
+        optimizer.tell(trial, respond(trial.params), cough and {"cough": cough(trial.params)})
+    return optimizer, tried
+
+
+def current(params):
+    return float(np.sum(params["current_ua"]))
+
+
+@pytest.mark.parametrize(
+    "levels", [Parameter(100, 2000, 100), Parameter(0, 2000, 100), Parameter(values=(10, 500, 2000))]
+)
+def test_the_next_level_is_reached_while_the_side_effect_is_quiet(levels):
+    rng = np.random.default_rng(0)
+    study = Study({"current_ua": levels}, Measure(), side_effects=COUGH)
+    _, tried = run(study, 15, current, lambda _: rng.normal(0, 0.2))
+    assert max(map(current, tried)) >= 1000
+
+
+def test_a_coarse_level_is_not_tried_above_a_side_effect_that_is_well_on_its_way():
+    study = Study({"current_ua": Parameter(values=(500, 1000, 2000))}, Measure(), side_effects=COUGH)
+    _, tried = run(study, 8, current, lambda params: (current(params) / 850) ** 3)
+    assert max(map(current, tried)) == 1000
+
+
+@pytest.mark.parametrize("side_effects", [{}, COUGH])
+def test_a_second_electrode_is_reached_when_each_is_off_or_on(side_effects):
+    currents = Parameter(0, 30, 30, electrodes=(1, 2, 3, 4), max_total=60)
+    study = Study({"current_ua": currents}, Measure(), side_effects=side_effects)
+    _, tried = run(study, 14, current, (lambda _: 0) if side_effects else None)
+    assert max(map(current, tried)) == 60
+
+
+@pytest.mark.parametrize(
+    ("name", "edge", "step_ua"),
+    [("current_ua", 1234, 100), ("current_ua", 1234, 1), ("frequency_hz", 95, 100)],
+)
+def test_a_side_effect_that_jumps_is_passed_only_a_few_times(name, edge, step_ua):
+    rng = np.random.default_rng(1)
+    study = Study(GRID | {"current_ua": Parameter(100, 3000, step_ua)}, Measure(), side_effects=COUGH)
+    optimizer, tried = run(
+        study,
+        30,
+        lambda params: current(params) * params["frequency_hz"] / 6e4 + rng.normal(0, 0.1),
+        lambda params: 4 * (params[name] >= edge) + rng.normal(0, 0.1),
+    )
+    assert sum(params[name] >= edge for params in tried) <= 4
+    assert 0.75 * edge < optimizer.best().params[name] < edge
+
+
+@pytest.mark.parametrize("baseline", [0, None])
+def test_a_side_effect_at_the_first_setting_leaves_the_other_contacts_to_try(baseline):
+    parameters = {"current_ua": Parameter(500, 4000, 250), "electrode": Parameter(values=(1, 2, 3))}
+    study = Study(parameters, Measure(), side_effects={"cough": Measure(max=2, baseline=baseline)})
+    bad = Optimizer(study).ask().params["electrode"]
+    _, tried = run(study, 10, current, lambda params: 4.0 * (params["electrode"] == bad))
+    assert [params["electrode"] for params in tried].count(bad) == 1
+    assert current(tried[1]) == 500 < max(map(current, tried))
+
+
+@pytest.mark.parametrize("strategy", ["default", "grid"])
+def test_a_curve_on_a_bounded_scale_stays_on_it_and_near_the_target(strategy):
+    coarse = {"current_ua": Parameter(100, 2500, 400), "frequency_hz": Parameter(2, 20, 6)}
+    study = Study(coarse, Rating(0, 10, baseline=0, goal="target", target=7), strategy=strategy)
+    for trials in (2, 5, 12):
+        optimizer, _ = run(
+            study, trials, lambda each: min(10, round(current(each) * each["frequency_hz"] / 2000))
+        )
+        best = optimizer.best()
+        assert all(0 <= each.low <= each.mean <= each.high <= 10 for each in (best, *best.curve))
+        assert all(abs(each.mean - 7) <= 1.4 for each in best.curve)
+    assert best.curve
+
+
+@pytest.mark.parametrize("name", ["even", "neutral", "halving", "dropping"])
+def test_the_curve_is_true_of_the_subject_as_it_is_now(name):
+    points, notes = [], []
+    for seed in range(1000, 1005):
+        problem, subject = titration.FAMILIES[name].make(seed)
+        best = run(problem, 24, subject.respond, seed=seed)[0].best()
+        points += [(each.low, subject.truth(each.params), each.high) for each in best.curve]
+        notes += best.notes
+    low, true, high = np.transpose(points)
+    assert np.mean((low <= true) & (true <= high)) >= 0.85
+    assert np.mean(high - low) < 7
+    assert np.abs(true - problem.response.target).max() < 6
+    assert (sum("SHIFTED" in note for note in notes) > 2) == (name in ("halving", "dropping"))
