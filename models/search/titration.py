@@ -7,7 +7,7 @@ from stimloop.models.gp.dose_response import DoseResponse, score
 from stimloop.models.gp.learning import general_prior
 from stimloop.models.gp.surrogate import Surrogate
 from stimloop.models.history import History, Prediction
-from stimloop.models.search.gaussian import GaussianSearch
+from stimloop.models.search.gaussian import TARGET_FACTOR, GaussianSearch
 from stimloop.models.search.general import Informed
 from stimloop.models.search.precautions import Precautions
 from stimloop.models.space.axes import Space
@@ -15,7 +15,6 @@ from stimloop.models.space.curve import on_scale
 from stimloop.models.space.region import NothingAllowed, Region
 from stimloop.models.space.sampler import CANDIDATES, Sampler
 
-CURIOSITY = 1.5  # the factor of the confidence bound; with more, trials are spent far below the target
 CHANGED = 0.95  # the probability of a change in the subject that earns a note
 
 
@@ -76,7 +75,7 @@ class TargetTitration(Titration):
             raise NothingAllowed("even the weakest setting is expected to pass a limit")
         mean, sd = fit.scores(settings)
         miss = np.abs(mean - score(0.5 if fit.limited else 0.0))
-        promise = (self.problem.confidence_factor or CURIOSITY) * sd - miss
+        promise = (self.problem.confidence_factor or TARGET_FACTOR) * sd - miss
         return np.array(settings[np.where(safe, promise, -np.inf).argmax()])
 
     def prepare(self, history: History, reach: Region) -> set[float]:
