@@ -207,7 +207,9 @@ class DoseResponse:
     def kept(self, trials: Trials) -> tuple[Hypotheses, Floats]:
         """They are chosen without the latest response, so that this can be done before it comes."""
         rows = slice(-WEIGHED_TRIALS - 1, -1)
-        earlier = Trials(*(each[rows] for each in trials[:3]), trials.kernels[:, rows, rows])
+        earlier = Trials(
+            trials.shares[rows], trials.trend[rows], trials.ages[rows], trials.kernels[:, rows, rows]
+        )
         count = min(MOST_KEPT, 1 + MOST_CELLS // len(trials.shares) ** 2)
         return self._kept.get(earlier, lambda: earlier.likeliest(count))
 

@@ -15,9 +15,9 @@ from stimloop.models.history import Best, History, Point, Prediction
 from stimloop.models.problem import Envelope
 from stimloop.models.recommend import CURVE_POINTS, cheapest_front, remarks, shift_notes
 from stimloop.models.search.base import Search
+from stimloop.models.search.iso_response import iso_response, on_scale, tolerance
 from stimloop.models.search.precautions import Precautions
 from stimloop.models.space.axes import Space
-from stimloop.models.space.curve import iso_response, on_scale, tolerance
 from stimloop.models.space.region import NothingAllowed, Region
 from stimloop.models.space.sampler import CANDIDATES, Sampler
 

@@ -53,7 +53,8 @@ class Precautions:
         weakest[self._doses] = floor[self._doses]
         starts = np.vstack([tried, weakest])
         gaps = self._gaps.get((starts, settings), lambda: _gaps(self._space, starts, settings))
-        rise, levels, same_site, as_strong = (each[:-1] for each in gaps)
+        rise, levels = gaps.rise[:-1], gaps.levels[:-1]
+        same_site, as_strong = gaps.same_site[:-1], gaps.as_strong[:-1]
 
         small = (rise <= steps[:, None]).any(axis=0)
         small |= _rise(self._space, floor, settings) <= max(0.0, steps[0])  # each electrode starts low
@@ -66,7 +67,7 @@ class Precautions:
         if self._doses:
             allowed &= ~as_strong[passed].any(axis=0)
             for fit in fits[: len(self._side_effects)]:
-                for trial in np.flatnonzero(fit.shares > 1):
+                for trial in np.flatnonzero(fit.shares > 1).tolist():
                     wary = self._short_of_jump(tried, fit.shares, trial, settings, floor)
                     allowed &= wary | ~same_site[trial]
         return np.asarray(allowed)

@@ -9,9 +9,9 @@ from stimloop.models.gp.surrogate import Surrogate
 from stimloop.models.history import History, Prediction
 from stimloop.models.search.gaussian import TARGET_FACTOR, GaussianSearch
 from stimloop.models.search.general import Informed
+from stimloop.models.search.iso_response import on_scale
 from stimloop.models.search.precautions import Precautions
 from stimloop.models.space.axes import Space
-from stimloop.models.space.curve import on_scale
 from stimloop.models.space.region import NothingAllowed, Region
 from stimloop.models.space.sampler import CANDIDATES, Sampler
 
