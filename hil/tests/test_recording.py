@@ -282,6 +282,7 @@ def test_a_slow_recovery_is_waited_for_and_exported(wired):
     lab = wired(HEART)
     animal = lab.wires.body.animal
     animal.recovery_s, animal.pull_bpm, animal.variation = 15, lambda dose: -13, lambda time_s: 1
+    animal.drift = lambda time_s: 0
     run(lab, 3)
     names, rows = export.table(lab.loop.journal.session)
     columns = dict(zip(names, zip(*rows, strict=True), strict=True))
