@@ -27,8 +27,10 @@ from stimloop.models.space.axes import Params
 
 SAVED = Path(__file__).with_name("maps_saved")
 RAT, MONKEY = ("emg1", "emg2", "emg3", "emg4"), ("fcu", "ecr", "op", "fpb")
-MARKS = dict.fromkeys(RAT, (25, 50)) | dict.fromkeys((*MONKEY, "ferret"), (16, 32))
+HUMAN = ("tms1", "tms3", "tms5", "tms7")
+MARKS = dict.fromkeys((*RAT, *HUMAN), (25, 50)) | dict.fromkeys((*MONKEY, "ferret"), (16, 32))
 PEER_SEEDS, FIRST_POINTS = 10, 5  # as many random first points as in the rat lab's own runs
+HALF = 25  # trials, in which to match what a peer does in its whole run
 EARLIER_TRIALS, STOP_TRIALS, MARGIN = 50, 100, 0.3
 
 
@@ -36,7 +38,7 @@ class Map(NamedTuple):
     problem: Problem
     params: list[Params]  # of each setting
     places: Floats  # each setting's coordinates, for the peers
-    repeats: Floats  # a trial draws one of its setting's row
+    repeats: Floats | list[Floats]  # a trial draws one of its setting's row
     scores: Floats  # of recommending each setting; 1 is best
 
     def respond(self, row: int, rng: np.random.Generator) -> float:
@@ -75,6 +77,23 @@ def cortex(muscle: str) -> Map:
     return Map(Problem(parameters, Measure()), params, keys[:, 1:] * 1.0, repeats, means / means.max())
 
 
+@cache
+def human(subject: str, day: int) -> Map:
+    """One day's TMS map of a hand muscle. Most pulses evoke nothing."""
+    groups: dict[tuple[int, ...], list[float]] = {}
+    for row in rows_of("human_tms_map_days/trials.csv"):
+        if (row["subject"], row["day"]) == (subject, str(day)):
+            key = tuple(int(row[name]) for name in ("cell", "x_index", "y_index"))
+            groups.setdefault(key, []).append(float(row["mep_uV"]))
+    cells, places = [key[0] for key in groups], [key[1:] for key in groups]
+    problem = Problem({"cell": Parameter(values=tuple(cells), positions=tuple(places))}, Measure(low=0))
+    repeats = [np.array(each) for each in groups.values()]
+    means = np.array([each.mean() for each in repeats])
+    return Map(
+        problem, [{"cell": each} for each in cells], 1.0 * np.array(places), repeats, means / means.max()
+    )
+
+
 def ferret(seed: int) -> Map:
     """One recruitment curve. Between two recorded currents a trial replays either, the nearer more often."""
     curves: dict[tuple[str, ...], list[tuple[float, float]]] = {}
@@ -95,6 +114,8 @@ def ferret(seed: int) -> Map:
 
 
 def load(name: str, seed: int) -> Map:
+    if name in HUMAN:
+        return human(name.removeprefix("tms"), 1 + seed % 3)
     return ferret(seed) if name == "ferret" else cortex(name)
 
 
@@ -188,6 +209,8 @@ def race(name: str, seeds: range) -> None:
     show("default", runs[:, 0], f"intervals held {runs[:, 1].mean():.0%}")
     if len(seeds) > PEER_SEEDS:
         show("default", runs[:PEER_SEEDS, 0])
+    if name in MONKEY:
+        show(f"default at {HALF}", np.array([ours(load(name, seed), seed, (HALF,))[0] for seed in seeds]))
     show("random", np.array([ours(load(name, s), s, MARKS[name], "random")[0] for s in seeds[:PEER_SEEDS]]))
     for each in ("botorch", "optuna"):
         show(each, saved(each, name, fill=False))
@@ -280,5 +303,5 @@ if __name__ == "__main__":
     if options.task == "timing":
         timing()
     for map_name in options.maps if options.task in tasks else ():
-        if map_name != "ferret" or options.task in ("race", "peers"):  # the rest are not for a target
+        if map_name in (*RAT, *MONKEY) or options.task in ("race", "peers"):  # the rest need `cortex`
             tasks[options.task](map_name, range(options.seeds))

@@ -1,5 +1,6 @@
 """Ask and tell: the optimiser for use from Python, with no daemon and no device."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -44,6 +45,8 @@ class Optimizer:
         self._pending: int | None = None
         self._confirms = False  # whether the last trial that was asked for does
         self._earlier = [History.elsewhere(self._space, each) for each in warm_start]
+        for doubt in self._space.doubts if self._planner.search.climbs else ():
+            warnings.warn(doubt, stacklevel=2)
 
     def ask(self) -> Trial:
         """Return the next trial. It stays the same one until it is told or voided."""

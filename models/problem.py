@@ -1,5 +1,6 @@
 """What is to be optimised, as plain data: parameters, limits, response and strategy."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -25,15 +26,18 @@ class Parameter(Spec, frozen=True):
     low: Number | None = None
     high: Number | None = None
     step: Positive | None = None
-    values: Annotated[tuple[Number, ...], Meta(max_length=MAX_LEVELS)] = ()
+    values: Annotated[tuple[Number | str, ...], Meta(max_length=MAX_LEVELS)] = ()
     positions: tuple[Annotated[tuple[Number, ...], Meta(min_length=1, max_length=3)], ...] = ()
     scale: Literal["linear", "log"] = "linear"
     period: Positive | None = None
     electrodes: Annotated[tuple[Electrode, ...], Meta(max_length=MAX_COORDINATES)] = ()
     max_total: Number | None = None
     thresholds: tuple[Annotated[float, Meta(ge=0, le=1e12)], ...] = ()  # of each electrode; 0 if unknown
+    strength: bool | None = None  # whether more is a stronger stimulus; by default its name decides
+    ordered: bool | None = None  # whether values near each other act alike; by default all but contacts do
 
     def __post_init__(self) -> None:
+        self._check_names()
         if self.values and (self.low, self.high, self.step) != (None, None, None):
             raise ValueError("give either values, or low and high with an optional step; not both")
         if not self.values and (self.low is None or self.high is None):
@@ -63,6 +67,34 @@ class Parameter(Spec, frozen=True):
             raise ValueError("max_total limits a sum over electrodes; add electrodes or remove it")
         if self.electrodes and low < 0:
             raise ValueError("a value for each electrode is a magnitude; low must be 0 or more")
+        if self.ordered is False and (
+            self.positions or self.electrodes or self.period or self.scale == "log"
+        ):
+            raise ValueError('ordered = false cannot go with positions, electrodes, period or scale = "log"')
+        if self.strength and (low < 0 or self.period or self.sites):
+            raise ValueError("a strength rises from 0 or more, and has no period or positions of its values")
+
+    def _check_names(self) -> None:
+        if self.names and len(self.names) < len(self.values):
+            raise ValueError("values mixes names and numbers; put all of them in quotes, or none")
+        if self.names and (self.electrodes or self.period or self.scale == "log"):
+            raise ValueError('names cannot go with electrodes, period or scale = "log"; use numbers')
+        for name in self.names:
+            if name != name.strip():
+                raise ValueError(f"{name[:40]!r} has a space at one end; remove it")
+            if not re.fullmatch(r"[\w +./:()-]{1,40}", name):
+                raise ValueError(
+                    f"{name[:40]!r} cannot name a value; use 1 to 40 letters, digits, spaces or _+-./:()"
+                )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(each for each in self.values if isinstance(each, str))
+
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        """The values, with each name as its place in the list, from 1."""
+        return tuple(i if isinstance(each, str) else each for i, each in enumerate(self.values, 1))
 
     @property
     def sites(self) -> tuple[tuple[float, ...], ...]:
@@ -72,7 +104,7 @@ class Parameter(Spec, frozen=True):
     @property
     def bounds(self) -> tuple[float, float]:
         if self.low is None or self.high is None:
-            return min(self.values), max(self.values)
+            return min(self.numbers), max(self.numbers)
         return self.low, self.high
 
 
@@ -195,6 +227,8 @@ class Problem(Spec, frozen=True):
             need = "one current_ua, any electrodes as the values of [parameters.electrode], and no other"
         elif site and not (site.values or site.step):
             need = "values, or a step, under [parameters.electrode]"
+        elif site and site.names:
+            need = "numbers, and not names, under [parameters.electrode]"
         elif current.bounds[0] != 0 or current.bounds[1] == 0:
             need = "current_ua to rise from 0, for its catch trials"
         elif self.response.target is not None or self.stopping.max_sd:

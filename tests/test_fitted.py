@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import tomllib
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from stimloop.daemon.recording.readings import Cut, measure
 from stimloop.daemon.study.stimulus import trains_of
 from stimloop.hil.output import On
 from stimloop.hil.subjects import fitting
+from stimloop.hil.subjects.fitted import Fitted, stored_model
 from stimloop.hil.subjects.physiology import RATE_HZ
 from stimloop.hil.subjects.playback import Playback, setting_of
 from stimloop.hil.waveform import render
@@ -244,3 +246,8 @@ def test_the_rat_map_is_fitted_closely(fit, data, examples):
     assert (quality.rows, quality.settings, quality.outside, quality.r2 > 0.9) == (16384, 2048, 0, True)
     assert quality.scatter == pytest.approx(0.48, abs=0.01)  # as the data's own notes say
     assert fitted.greatest() == pytest.approx(598.8, rel=0.1)
+
+
+def test_a_fitted_subject_of_version_1_gives_what_it_gave():
+    fitted = Fitted(stored_model(Path(__file__).with_name("stored") / "v1/fitted.json"))
+    assert fitted.truth({"electrode": 2, "current_ua": 300}) == pytest.approx(60.590313)

@@ -6,8 +6,6 @@ import msgspec
 import numpy as np
 import pytest
 from scipy import integrate, optimize, signal, special, stats
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import Matern
 from sklearn.linear_model import ARDRegression, BayesianRidge
 
 from stimloop import Optimizer, Study
@@ -105,23 +103,19 @@ def test_cross_validation_scores_each_stretch_from_its_past_alone():
     x = rng.random((36, 2))
     y = 50 * np.sin(6 * x[:, 0]) + rng.normal(0, 3, 36)
     planner = Planner(msgspec.structs.replace(study, strategy="random"), 0)
-    scores = cross_validate(planner.search, trials := history(planner.space, x, y))
+    scores = cross_validate(planner.search, history(planner.space, x, y))
     for fold, end in enumerate(range(6, 36, 6)):
         known, seen = y[:end], y[end : end + 6]
         past, ahead = x[:end] - x[:end].mean(axis=0), x[end : end + 6] - x[:end].mean(axis=0)
-        hyper = planner.search.surrogate.belief(trials.first(end), known).posterior.hyper
-        gp = GaussianProcessRegressor(
-            hyper.signal * Matern(hyper.lengths, nu=2.5), alpha=hyper.noise, optimizer=None
+        gp = Planner(planner.problem, 0).search.predict(
+            history(planner.space, x[:end], known), x[end : end + 6]
         )
-        models = (
-            ("gp", gp, hyper.mean, hyper.noise),
-            ("ridge", BayesianRidge(), 0, 0),
-            ("ard", ARDRegression(), 0, 0),
-        )
-        for name, model, level, noise in models:
-            mean, sd = model.fit(past, stats.zscore(known) - level).predict(ahead, return_std=True)
-            squares = (known.mean() + known.std() * (mean + level) - seen) ** 2
-            variance = known.var() * (sd**2 + noise)
+        forecasts = {"gp": (gp.mean, gp.sd**2 + gp.noise_sd**2)}
+        for name, model in ("ridge", BayesianRidge()), ("ard", ARDRegression()):
+            mean, sd = model.fit(past, stats.zscore(known)).predict(ahead, return_std=True)
+            forecasts[name] = known.mean() + known.std() * mean, known.var() * sd**2
+        for name, (mean, variance) in forecasts.items():
+            squares = (mean - seen) ** 2
             expected = squares.mean(), np.mean(np.log(2 * np.pi * variance) + squares / variance) / 2
             assert scores[name][fold] == pytest.approx(expected, rel=1e-3)
     assert scores["gp"][-1][0] < scores["ridge"][-1][0] / 4

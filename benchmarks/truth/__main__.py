@@ -6,13 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.truth import arrays, choices, dynaphos, titration
+from benchmarks.truth import arrays, choices, dynaphos, maps, titration
 from benchmarks.truth.family import Outcome, run
 
 GROUPS = {
     "arrays": arrays.FAMILIES | {"dynaphos": arrays.family(dynaphos.Simulated, unseen=True)},
     "choices": choices.FAMILIES,
     "titration": titration.FAMILIES,
+    "maps": maps.FAMILIES,
+    "map_baselines": maps.BASELINES,
 }
 FAMILIES = {name: family for group in GROUPS.values() for name, family in group.items()}
 

@@ -5,7 +5,7 @@ import io
 import math
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import chain, islice
@@ -66,11 +66,17 @@ class Sheet:
                 )
             yield line, [cells[j] for j in columns]
 
-    def array(self, names: list[str]) -> tuple[Ints, Floats]:
-        """The same lines and rows as numbers, with NaN for an empty cell."""
-        with suppress(ValueError):  # the slow way reads the rest, or says what is wrong
-            return self._array_at_once(names)
-        return self._array_by_cell(names)
+    def array(
+        self, names: list[str], words: Mapping[str, Sequence[str]] | None = None
+    ) -> tuple[Ints, Floats]:
+        """The same lines and rows as numbers, with NaN for an empty cell.
+
+        A cell in a column that has `words` becomes its place among them, from 1; any other word is 0.
+        """
+        if not words:
+            with suppress(ValueError):  # the slow way reads the rest, or says what is wrong
+                return self._array_at_once(names)
+        return self._array_by_cell(names, words or {})
 
     def _array_at_once(self, names: list[str]) -> tuple[Ints, Floats]:
         """Through NumPy, for a table whose first rows show its width and its decimal mark."""
@@ -111,13 +117,14 @@ class Sheet:
             raise ValueError("a row is not plain")
         return np.array(lines), table
 
-    def _array_by_cell(self, names: list[str]) -> tuple[Ints, Floats]:
+    def _array_by_cell(self, names: list[str], words: Mapping[str, Sequence[str]]) -> tuple[Ints, Floats]:
         rows = dict(self.cells(names))
-        mark, numbers = self._decimal_mark(chain(*rows.values())), []
+        figures = (row[j] for row in rows.values() for j, name in enumerate(names) if name not in words)
+        mark, numbers = self._decimal_mark(figures), []
         for line, cells in rows.items():
             for name, cell in zip(names, cells, strict=True):
                 try:
-                    numbers.append(_number(cell, mark))
+                    numbers.append(_place(cell, words[name]) if name in words else _number(cell, mark))
                 except ValueError as error:
                     raise Refusal(f"{self.path}, line {line}, column {name}: {error}") from None
         return np.array(list(rows), np.int64), np.reshape(numbers, (len(rows), len(names)))
@@ -192,6 +199,12 @@ def _first_sheet_as_csv(path: Path, data: bytes) -> str:
     cells = ([cell.replace("\n", " ") if isinstance(cell, str) else cell for cell in row] for row in rows)
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(cells)
     return text.getvalue()
+
+
+def _place(cell: str, words: Sequence[str]) -> float:
+    if cell in words:
+        return words.index(cell) + 1.0
+    return math.nan if cell.lower() in MISSING else 0.0
 
 
 def _number(cell: str, mark: str | None) -> float:

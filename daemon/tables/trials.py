@@ -52,6 +52,16 @@ class TrialTable:
         rows = [cells for _, cells in self.sheet.cells(self._own(names))] if names else []
         return {name: np.array([row[j] for row in rows], object) for j, name in enumerate(names)}
 
+    def words(self, suffixes: Sequence[str] = ()) -> dict[str, tuple[str, ...]]:
+        """The study's named values, by the file's columns."""
+        specs = self._study.parameters.items() if self._study else ()
+        return {
+            column: spec.names
+            for name, spec in specs
+            if spec.names
+            for column in self._own([f"{name}_{suffix}" for suffix in suffixes] or [name])
+        }
+
     def require_short(self) -> None:
         if any(islice(self.sheet.cells(self._own(["response"])), MAX_ROWS, None)):
             raise Refusal(f"{self.path} has over {MAX_ROWS} rows; shorten it")
@@ -63,13 +73,14 @@ class TrialTable:
         required: Sequence[str] = (),
         optional: Iterable[str] = (),
         labels: Sequence[str] = (),
+        suffixes: Sequence[str] = (),
     ) -> None:
-        """Keep the chosen rows that have a stimulus and a response."""
+        """Keep the chosen rows that have a stimulus and a response. `suffixes` end the columns of a pair."""
         names = [*parameters, *required, *filter(self.has, optional)]
         texts = [*filter(self.has, LABELS), *self._where, *labels]
         (texts if response.words else names).append("response")
         self._require_spelt(self._own([*names, *texts, *self._renamed]))
-        self.lines, cells = self.sheet.array(self._own(names))
+        self.lines, cells = self.sheet.array(self._own(names), self.words(suffixes))
         self.numbers, self.labels = dict(zip(names, cells.T, strict=True)), self.texts(texts)
         self._keep_chosen()
         if response.words:

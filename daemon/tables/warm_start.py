@@ -76,8 +76,8 @@ def matched(source: WarmStartSource, study: Study) -> tuple[Trials, str]:
     units.require_like_study(source.name, source.columns, source.rows, study)
     for row in source.rows:
         values = dict(zip(source.columns, row, strict=False))
-        params = space.params([float(values.get(name, 0)) for name in space.names])
         try:
+            params = space.params([float(values.get(name, 0)) for name in space.names])
             space.setting(params)
             if other := next((name for name in held if values[name] != held[name]), None):
                 raise ValueError(f"{other} = {values[other]:g} is not in this study")

@@ -11,6 +11,8 @@ from stimloop.service.errors import Refusal
 
 def subject_for(study: Study, seed: int) -> Subject:
     response, current = study.response, study.parameters.get("current_ua")
+    if any(spec.names for spec in study.parameters.values()):
+        raise Refusal("no simulated subject knows what a named value does; give a --table")
     pulses = study.stimulus.waveform != "sine"
     on_array = pulses and current and current.electrodes
     if response.recorded:

@@ -1,8 +1,10 @@
 """A simulated subject whose true responses are GPs fitted to a lab's table. It needs no torch."""
 
 import math
+from pathlib import Path
 from typing import Literal
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -51,11 +53,20 @@ class Mean:
 class Model(Struct, frozen=True):
     """Plain data, so that it can be handed to the emulator's process."""
 
-    version: Literal[1]
+    version: Literal[1, 2]
     study: Study
     surfaces: dict[str, Surface]  # by the name of a measure
     noise: float  # the sd of a response over its distance from the baseline
     resting_bpm: float | None
+
+
+def stored_model(path: Path) -> Model:
+    model = msgspec.json.decode(path.read_bytes(), type=Model)
+    if model.version == 2:
+        return model
+    # Version 1 fitted every list of values as ordered.
+    parameters = {name: replace(spec, ordered=True) for name, spec in model.study.parameters.items()}
+    return replace(model, version=2, study=replace(model.study, parameters=parameters))
 
 
 class Fitted(FromData):

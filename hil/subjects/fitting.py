@@ -18,7 +18,7 @@ from stimloop.models.gp.learning import MAX_LEARNED, Learner, general_prior
 from stimloop.models.gp.posterior import Posterior, covariance
 from stimloop.models.measures.recorded import EvokedSize, HeartRateChange
 from stimloop.models.problem import Envelope
-from stimloop.models.space.axes import Space
+from stimloop.models.space.axes import Space, written
 from stimloop.models.space.region import Region
 from stimloop.models.space.sampler import Sampler
 from stimloop.service.errors import Refusal
@@ -74,7 +74,7 @@ def fit(path: Path, study: Study, column: str, noise: float, where: Mapping[str,
             raise Refusal(f"{path}: {own} goes outside the study's low to high; check the column")
         surfaces[name], quality = _fit(study, own, data)
         qualities.append(quality)
-    return Fitted(Model(1, study, surfaces, noise, resting_bpm)), Fit(noise, qualities, notes)
+    return Fitted(Model(2, study, surfaces, noise, resting_bpm)), Fit(noise, qualities, notes)
 
 
 def _require_span(path: Path, study: Study, times_s: Floats) -> None:
@@ -155,7 +155,9 @@ def _reach(space: Space, known: Floats, probes: Floats) -> tuple[float, list[str
         if axis.is_site:
             outside |= ~np.isin(wanted, seen)
             if len(absent := np.setdiff1d(axis.levels, seen)):
-                notes.append(f"the table has no {name} {', '.join(f'{each:g}' for each in absent[:8])}")
+                notes.append(
+                    f"the table has no {name} {', '.join(written(axis.named(each)) for each in absent[:8])}"
+                )
         elif axis.levels[0] < seen.min() or axis.levels[-1] > seen.max():
             outside |= (wanted < seen.min()) | (wanted > seen.max())
             notes.append(

@@ -29,7 +29,7 @@ def observe(table: TrialTable, study: Study, column: str, *, timed: bool) -> Obs
     space, time = Space(study), [name for name in TIMES_S if timed and table.has(name)][:1]
     table.read_as_subject(study, time)
     for name, axis in zip(space.names, space.axis_of, strict=True):
-        if axis.is_site:
+        if axis.is_site or axis.spec.names:
             table.leave_out(~np.isin(table.numbers[name], axis.levels), f"{name} is not one of the study's")
         elif axis.spec.scale == "log":  # the kernel would see them at the bound
             table.leave_out(table.numbers[name] < axis.levels[0], f"{name} is below the study's range")

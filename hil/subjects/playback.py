@@ -3,12 +3,11 @@
 import math
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from stimloop.hil.output import Off, On
 from stimloop.hil.subjects.animal import RECOVERY_S, Animal, Dose
-from stimloop.hil.subjects.fitted import Fitted, Model, evoked_size_uv, sweep
+from stimloop.hil.subjects.fitted import Fitted, evoked_size_uv, stored_model, sweep
 from stimloop.hil.subjects.physiology import RATE_HZ, Physiology
 from stimloop.hil.waveform import Waveform
 from stimloop.models.arrays import Floats
@@ -30,7 +29,7 @@ class Playback(Physiology):
 
     @classmethod
     def load(cls, path: Path, seed: int) -> "Playback":
-        return cls(Fitted(msgspec.json.decode(path.read_bytes(), type=Model)), seed)
+        return cls(Fitted(stored_model(path)), seed)
 
     def _pull_heart(self, edge: On | Off) -> None:
         fitted = self._fitted

@@ -9,7 +9,7 @@ from stimloop.daemon.tables.trials import TrialTable
 from stimloop.hil.output import On
 from stimloop.hil.subjects.base import FromData
 from stimloop.models.problem import Envelope
-from stimloop.models.space.axes import Params, Space
+from stimloop.models.space.axes import Params, Space, written
 from stimloop.models.space.region import Region
 from stimloop.models.space.sampler import Sampler
 from stimloop.service.errors import Refusal
@@ -30,7 +30,7 @@ class Table(FromData):
             raise Refusal(f"{table.path} cannot hold a study of over {MAX_SETTINGS} settings; add --fit")
         self._repeats = {each: repeats[each] for each in map(tuple, sampler.everything().tolist())}
         if absent := next((each for each, values in self._repeats.items() if not values), None):
-            named = ", ".join(f"{name} = {value:g}" for name, value in zip(space.names, absent, strict=True))
+            named = ", ".join(f"{name} = {written(value)}" for name, value in space.flat(absent).items())
             found = [f"{table.path} has no response for {named}", *table.notes]
             raise Refusal("; ".join([*found, "list only what was recorded, or add --fit"]))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from stimloop.models.arrays import Floats
 from stimloop.models.gp.laplace import Laplace
+from stimloop.models.gp.learning import UNORDERED_LENGTH
 from stimloop.models.gp.posterior import Hyper, covariance
 from stimloop.models.history import History
 from stimloop.models.space.axes import Axis, Space
@@ -22,6 +23,8 @@ def kernel(space: Space, sd: float, *, strength: float, circle: float, other: fl
     def length(axis: Axis) -> float:
         if axis.spec.period:
             return circle
+        if axis.is_unordered:
+            return UNORDERED_LENGTH
         # Typical distances grow with the root of the dimension, so length scales must too.
         return (strength if axis.is_strength else other) * math.sqrt(sum(each is axis for each in axes))
 

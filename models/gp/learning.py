@@ -16,6 +16,7 @@ from stimloop.models.gp.posterior import Hyper
 from stimloop.models.space.axes import Space
 
 COVARIATE_LENGTH = 1.5
+UNORDERED_LENGTH = 0.8  # two values then have a correlation of 0.4
 FIRST_RUNG = 4  # fewer trials than this say nothing about a length scale
 FINE, COARSE = 10, 3  # each rung is 1 / this above the one before
 MAX_LEARNED = 400  # trials in one fit; more cost the cube and change little
@@ -43,13 +44,15 @@ def general_prior(space: Space, site: float = 0.2, dose: float = 0.5, other: flo
     lengths = np.array([site if axis.spec.sites else dose if axis.is_dose else other for axis in axes])
     # Typical distances grow with the root of the dimension, so length scales must too.
     lengths *= math.sqrt(sum(_own_length(space)))
+    lengths[[axis.is_unordered for axis in axes]] = UNORDERED_LENGTH
     return Prior("general", tuple(lengths), 1.0, 0.15, (2.0, 1.0, 0.5, 1.0))
 
 
 def _own_length(space: Space) -> list[bool]:
-    """A circle's two features share a length scale, to keep it round."""
+    """A circle's two features share a length scale, to keep it round. So do those of unordered values."""
     axes = space.feature_axes()
-    return [not (axis.spec.period and i and axes[i - 1] is axis) for i, axis in enumerate(axes)]
+    shared = [bool(axis.spec.period) or axis.is_unordered for axis in axes]
+    return [not (shared[i] and i and axes[i - 1] is axis) for i, axis in enumerate(axes)]
 
 
 def standardise(responses: Floats) -> tuple[Floats, float, float]:

@@ -42,6 +42,7 @@ class Belief(NamedTuple):
     scores: Floats  # of the trials
     residuals: Floats  # those, less the trend
     covariates: Floats  # the latest
+    values: Floats  # of the trials, as measured
 
     @property
     def mean_scale(self) -> "Scale":
@@ -56,10 +57,7 @@ class Belief(NamedTuple):
         return np.asarray(pool.trend + self.posterior.hyper.mean + pool.cross @ weights)
 
     def predict(self, settings: Floats) -> Prediction:
-        pool, value = self.pool(settings), self.mean_scale.value
-        mean, noise = self.mean(pool), self.posterior.hyper.noise**0.5
-        noise_sd = np.abs(value(mean + noise) - value(mean - noise)) / 2
-        return Prediction.of(mean, self.surrogate.doubt * pool.sd, noise_sd, value)
+        return self.surrogate.predict(self, settings)
 
     def draw(self, pool: Pool, rng: np.random.Generator) -> Floats:
         return pool.trend + pool.path(rng).values(self.residuals)
@@ -93,7 +91,7 @@ class Scale:
 
 
 class Surrogate:
-    doubt = 1.0  # widens each reported uncertainty
+    doubt = 1.0  # widens each uncertainty that is taken from this GP alone
 
     def __init__(self, space: Space, prior: Prior) -> None:
         self.space, self.learner = space, Learner(space, prior)
@@ -109,6 +107,10 @@ class Surrogate:
     def scale(self, values: Floats) -> Scale:
         return Scale(values, 1.0 if self.space.problem.response.whole else None)
 
+    def tempered(self, points: Floats, values: Floats) -> Floats:
+        """The values that the GP is to explain."""
+        return values
+
     def likeliest(self, posterior: Posterior, values: Floats) -> Scale:
         """The scale on which this GP best explains the values."""
         return self.scale(values)
@@ -122,9 +124,17 @@ class Surrogate:
         if self._cached is None or self._cached[0] != key:
             points = self.points(history.settings, history.covariates)
             self._cached = key, Posterior(points, self.learner.learn(points[:-1], earlier))
-        scale = self.likeliest(self._cached[1], values)
-        scores = scale.score(values)
-        return Belief(self, self._cached[1], scale, scores, scores - trend, history.covariates[-1])
+        posterior = self._cached[1]
+        tempered = self.tempered(posterior.points, values)
+        scale = self.likeliest(posterior, tempered)
+        scores = scale.score(tempered)
+        return Belief(self, posterior, scale, scores, scores - trend, history.covariates[-1], values)
+
+    def predict(self, belief: Belief, settings: Floats) -> Prediction:
+        pool, value = belief.pool(settings), belief.mean_scale.value
+        mean, noise = belief.mean(pool), belief.posterior.hyper.noise**0.5
+        noise_sd = np.abs(value(mean + noise) - value(mean - noise)) / 2
+        return Prediction.of(mean, self.doubt * pool.sd, noise_sd, value)
 
     def _to_learn(self, values: Floats, residuals: Floats) -> Floats:
         return values  # standard scores would change with each new value

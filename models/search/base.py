@@ -49,7 +49,7 @@ class Search(ABC):
         """What the search's model expects of each stimulus, as the measure's `quantity`."""
 
     def foresee(self, history: History, settings: Floats) -> Prediction:
-        """As `predict`, but it may be rougher, since it is asked for between trials."""
+        """As `predict`, but it may be rougher, since it is asked for between trials or of many settings."""
         return self.predict(history, settings)
 
     def fatigue(self, history: History) -> float:
@@ -106,7 +106,7 @@ class Search(ABC):
 
 def _climb(region: Region, footholds: Floats) -> Iterator[Limit]:
     for name, axis in region.space.axes.items():
-        if not axis.is_strength:
+        if not axis.starts_low:
             continue
         values, floor = footholds[:, axis.columns], region.floor[axis.columns]
         reached = values.max(initial=floor.max())

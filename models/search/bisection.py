@@ -57,7 +57,7 @@ class Bisection(Threshold):
         super().__init__(space, seed)
         current, site = space.axes["current_ua"], space.axes.get("electrode")
         self._current, self._top_ua = current.columns[0], float(current.levels[-1])
-        self._electrodes = (site.spec.values or tuple(site.levels)) if site else ()  # in the study's order
+        self._electrodes = (site.spec.numbers or tuple(site.levels)) if site else ()  # in the study's order
 
     def propose(self, history: History, reach: Region, rng: np.random.Generator) -> Floats:
         if (setting := self._next(history, reach)) is None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stimloop.models.arrays import Bools, Floats
+from stimloop.models.gp.averaged import Averaged
 from stimloop.models.gp.learning import general_prior
 from stimloop.models.gp.surrogate import Belief, Pool, Scale, Surrogate
 from stimloop.models.history import Best, History, Point, Prediction
@@ -41,7 +42,7 @@ class GaussianSearch(Search):
         import_module("stimloop.models.gp.gpytorch_model")  # now, and not while a subject waits
 
     def make_surrogate(self) -> Surrogate:
-        return Surrogate(self.space, general_prior(self.space))
+        return Averaged(self.space, general_prior(self.space))
 
     def remember(self, fits: dict[str, list[float]], *, coarsely: bool = False) -> None:
         self.surrogate.learner.fits = fits
@@ -106,6 +107,10 @@ class GaussianSearch(Search):
     def predict(self, history: History, settings: Floats) -> Prediction:
         return self.belief(history).predict(settings)
 
+    def foresee(self, history: History, settings: Floats) -> Prediction:
+        """By the one GP that chooses the trials."""
+        return Surrogate.predict(self.surrogate, self.belief(history), settings)
+
     def best(self, history: History, envelope: Envelope) -> Best | None:
         """For a target, the curve's point of least charge. Otherwise the trial with the best mean."""
         space, region = self.space, Region(self.space, envelope)
@@ -117,7 +122,7 @@ class GaussianSearch(Search):
         if not len(settings):
             return None
         belief = self.belief(history)
-        merits = self.merit(belief.mean_scale, belief.mean(belief.pool(settings)))
+        merits = self.direction * belief.predict(settings).mean
         settings = settings[cheapest_front(space, settings, merits, int(merits.argmax()))]
         *_, point = front = belief.predict(settings).points(space, settings)
         notes = [*remarks(space, history, space.setting(point.params)), *self.changes(history)]
@@ -175,7 +180,7 @@ class GaussianSearch(Search):
         return Best.at(point, notes=tuple(notes), curve=tuple(curve))
 
     def _curve(self, history: History, region: Region, count: int) -> list[Point]:
-        settings = iso_response(region, history, lambda each: self.predict(history, each), count)
+        settings = iso_response(region, history, lambda each: self.foresee(history, each), count)
         if not len(settings):
             return []
         expected = on_scale(self.predict(history, settings), self.problem.response)

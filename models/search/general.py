@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from stimloop.models.arrays import Floats
-from stimloop.models.gp.learning import Learner, Prior, general_prior
+from stimloop.models.gp.averaged import Averaged
+from stimloop.models.gp.learning import Learner, Prior, general_prior, standardise
 from stimloop.models.gp.posterior import Hyper, Posterior
 from stimloop.models.gp.surrogate import Belief, Scale, Surrogate
 from stimloop.models.history import History
@@ -20,6 +21,7 @@ LENGTHS = (0.18, 0.45, 0.22)
 FIRMNESS = (2.0, 1.0, 3.0, 1.0)  # early trials are often all at a floor, and would teach of no noise
 KNEE = 0.3  # sds below the least response: the zero of the logarithm
 HOPE = 2.7  # sds of optimism; with less, the search settles on a lesser peak
+SLOPE = 2.0  # the prior sd of a rise or fall with dose that every site shares
 LIKENESS = 0.4  # the prior sd of the multiple of an earlier map
 MOST_BOUNDED = 400  # trials; beyond, the sd at every candidate would cost a wait
 
@@ -46,11 +48,12 @@ class Warped(Scale):
         return Warped(self._plain, self._values, noise)
 
 
-class Informed(Surrogate):
-    """A GP that adds an unknown multiple of each earlier session's map."""
+class Informed(Averaged):
+    """A GP that adds an unknown multiple of each earlier session's map, and is not swamped by dire trials."""
 
     def __init__(self, space: Space, prior: Prior) -> None:
         super().__init__(space, prior)
+        self.learner = Learner(space, prior._replace(standardised=False), self._scores)
         self._earlier: list[bytes] = []
         self._maps: list[Belief] = []
 
@@ -60,6 +63,13 @@ class Informed(Surrogate):
             self._maps = [self._map(each) for each in history.earlier]
             self._earlier, self._cached = earlier, None
         return super().belief(history, values)
+
+    def tempered(self, points: Floats, values: Floats) -> Floats:
+        dire, worst = self.dire(points, values)
+        return np.where(self.sign * (values - worst) < 0, worst, values) if dire.any() else values
+
+    def _scores(self, points: Floats, values: Floats, hyper: Hyper) -> Floats:
+        return standardise(self.tempered(points, values))[0]
 
     def _map(self, session: History) -> Belief:
         model = Flexible(self.space)
@@ -73,19 +83,27 @@ class Informed(Surrogate):
 
 
 class Flexible(Informed):
-    """A GP that chooses its own scale."""
+    """A GP that chooses its own scale, and has a straight-line term in dose."""
 
     doubt = 1.2  # the model's own intervals were this much too narrow on the maps it was tuned on
 
     def __init__(self, space: Space) -> None:
         prior = general_prior(space, *LENGTHS)._replace(name="flexible", firmness=FIRMNESS)
         super().__init__(space, prior)
-        self.learner = Learner(space, prior, self._scores)
+        self._doses = [j for j, axis in enumerate(space.feature_axes()) if axis.is_dose]
+
+    def points(self, settings: Floats, covariates: Floats) -> Floats:
+        points = super().points(settings, covariates)
+        if not self._doses:
+            return points
+        dose = (points[:, self._doses] - 0.5).sum(axis=1) / math.sqrt(len(self._doses))
+        return np.column_stack([points, SLOPE * dose])
 
     def likeliest(self, posterior: Posterior, values: Floats) -> Scale:
         return min(self._scales(values), key=lambda scale: _misfit(posterior, scale, values))
 
     def _scores(self, points: Floats, values: Floats, hyper: Hyper) -> Floats:
+        values = super()._scores(points, values, hyper)
         # The noise learned so far suits the scale used so far, so the other is given a choice.
         models = [Posterior(points, hyper._replace(noise=hyper.noise * each)) for each in (0.1, 0.3, 1, 3)]
         scale = min(self._scales(values), key=lambda s: min(_misfit(each, s, values) for each in models))

@@ -84,6 +84,8 @@ class TargetTitration(Titration):
     def predict(self, history: History, settings: Floats) -> Prediction:
         return on_scale(self._model.fit(history, history.responses).predict(settings), self.problem.response)
 
+    foresee = predict
+
     def changes(self, history: History) -> list[str]:
         if self._model.fit(history, history.responses).changed < CHANGED:
             return []

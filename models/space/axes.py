@@ -1,9 +1,11 @@
 """The search space. A *setting* is a row of values, one for each coordinate (an electrode or a scalar)."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,16 @@ from stimloop.models.arrays import Bools, Floats
 from stimloop.models.measures.base import finite
 from stimloop.models.problem import MAX_COORDINATES, Limit, Parameter, Problem
 
-Params = dict[str, Any]  # a number, or a list with one for each electrode
+Params = dict[str, Any]  # a number, a name, or a list with a number for each electrode
+
+MAX_UNORDERED = 256  # values of one parameter; each is an input of the model
+# What a parameter's name says of it: by the unit that ends it, or else by a word in it.
+AMPLITUDE_UNITS, SPAN_UNITS = ("_ua", "_ma", "_v", "_mv"), ("_us", "_ms", "_s", "_count")
+OTHER_UNITS = ("_hz", "_deg")
+AMPLITUDE_WORDS = {"amplitude", "current", "voltage", "intensity", "power", "strength", "charge", "dose"}
+SPAN_WORDS = {"width", "duration", "pulses"}
+SITE_WORDS = {"electrode", "channel", "contact"}
+LISTED_SITE_WORDS = {*SITE_WORDS, "site", "cathode", "anode"}
 
 
 @dataclass(frozen=True)
@@ -29,37 +40,124 @@ class Axis:
         """The columns, for a view in place of a copy."""
         return slice(self.columns.start, self.columns.stop)
 
+    def __post_init__(self) -> None:
+        where, spec = f"[parameters.{self.name}]", self.spec
+        if spec.ordered is False and len(self.levels) > MAX_UNORDERED:
+            raise ValueError(f"{where} ordered = false takes at most {MAX_UNORDERED} values; list fewer")
+        if self.is_unordered and self._said_strength:
+            raise ValueError(
+                f"{where} is taken for a strength, which needs an order to start low; "
+                "write ordered = true, with any names from the weakest up, or else strength = false"
+            )
+
+    @cached_property
+    def _words(self) -> list[str]:
+        return re.findall(r"[a-z]+", self.name.lower()) or [""]
+
+    def _in(self, *units: str) -> bool:
+        return self.name.lower().endswith(units)
+
+    @cached_property
+    def _said_strength(self) -> bool | None:
+        """What the study says, or else the name. None if neither tells."""
+        if self.spec.strength is not None:
+            return self.spec.strength
+        if self._in(*OTHER_UNITS):
+            return False
+        by_word = not (AMPLITUDE_WORDS | SPAN_WORDS).isdisjoint(self._words)
+        return True if self._in(*AMPLITUDE_UNITS, *SPAN_UNITS) or by_word or self.spec.electrodes else None
+
+    @cached_property
+    def _said_site(self) -> bool:
+        listed = bool(self.spec.values) and self._words[-1] in LISTED_SITE_WORDS
+        return not self._said_strength and (listed or self.name.lower() in SITE_WORDS)
+
+    @cached_property
+    def is_unordered(self) -> bool:
+        """Whether each value is as unlike one other as the next."""
+        spec = self.spec
+        if spec.ordered is not None:
+            return not spec.ordered
+        if spec.sites or spec.period or spec.scale == "log" or len(self.levels) > MAX_UNORDERED:
+            return False
+        return bool(spec.names) or self._said_site
+
     @property
     def is_site(self) -> bool:
-        """A choice of where to stimulate."""
-        return bool(self.spec.sites) or self.name.lower() in ("electrode", "channel", "contact")
+        """A choice, as of where to stimulate: each value may be far more potent than another."""
+        return bool(self.spec.sites) or self.is_unordered or self._said_site
 
     @property
+    def _can_rise(self) -> bool:
+        return 0 <= self.levels[0] < self.levels[-1] and not (self.spec.period or self.is_site)
+
+    @cached_property
     def is_amplitude(self) -> bool:
-        return self.name.lower().endswith(("_ua", "_ma", "_v", "_mv"))
+        """A strength that is not known to be a time or a count is taken for the steeper kind."""
+        if self._in(*AMPLITUDE_UNITS):
+            return True
+        return self.is_strength and not self._in(*SPAN_UNITS, "_hz") and SPAN_WORDS.isdisjoint(self._words)
+
+    @cached_property
+    def is_strength(self) -> bool:
+        """Whether more is a stronger stimulus."""
+        return bool(self._said_strength and self._can_rise)
 
     @property
-    def is_strength(self) -> bool:
-        """Whether its unit says that more is a stronger stimulus."""
-        by_unit = self.is_amplitude or self.name.lower().endswith(("_us", "_ms", "_s", "_count"))
-        return by_unit and 0 <= self.levels[0] < self.levels[-1] and not (self.spec.period or self.is_site)
+    def starts_low(self) -> bool:
+        """A strength, or what may be one."""
+        return bool(self._said_strength is not False and self._can_rise)
+
+    @property
+    def doubt(self) -> str:
+        """A warning, if it may be a strength and is not searched as one."""
+        settled = self._said_strength is False or self.is_strength or self.is_site or self.spec.period
+        if settled or len(self.levels) < 2:
+            return ""
+        if self.starts_low:
+            return (
+                f"{self.name} starts low, in case more of it is a stronger stimulus; "
+                f"say whether it is, with strength = true or false under [parameters.{self.name}]"
+            )
+        return (
+            f"{self.name} can be negative, so it may START AT ANY VALUE; if it is a strength, search its "
+            f"size from 0 up, and if not, write strength = false under [parameters.{self.name}]"
+        )
 
     @property
     def is_dose(self) -> bool:
         """Whether more of it delivers more charge."""
-        is_rate = self.name.lower().endswith("_hz") and 0 <= self.levels[0] < self.levels[-1]
-        return bool(self.is_strength or is_rate)
+        is_rate = self._in("_hz") and 0 <= self.levels[0] < self.levels[-1] and not self.is_unordered
+        return bool(self.is_strength or (is_rate and self.spec.strength is not False))
 
     @property
     def can_silence(self) -> bool:
         """Whether there is no output when it is 0."""
-        return self.is_amplitude or self.name.lower().endswith("_hz")
+        return self._in(*AMPLITUDE_UNITS, "_hz")
+
+    def named(self, value: float) -> float | str:
+        """A value as the study writes it."""
+        if not (names := self.spec.names):
+            return value
+        if value not in self.levels:
+            raise ValueError(f"{self.name} is not one of the study's values: {', '.join(names)}")
+        return names[int(value) - 1]
+
+    def number(self, given: object) -> float:
+        """The inverse of `named`."""
+        if not (names := self.spec.names):
+            return finite(given, self.name)
+        if not isinstance(given, str) or given not in names:
+            raise ValueError(f"{self.name} = {given!r} is not one of the study's values: {', '.join(names)}")
+        return names.index(given) + 1.0
 
     def features(self, values: Floats) -> Floats:
         """Map values to what the kernel sees, about one unit across. Adds a last axis."""
         spec = self.spec
+        if self.is_unordered:  # the corners of a simplex
+            return np.asarray((np.asarray(values)[..., None] == self.levels) / math.sqrt(2))
         if spec.sites:
-            places = np.array(spec.sites)[np.argsort(spec.values)]
+            places = np.array(spec.sites)[np.argsort(spec.numbers)]
             places = (places - places.min(axis=0)) / (np.ptp(places, axis=0).max() or 1.0)
             return np.asarray(places[np.searchsorted(self.levels, values)])
         if spec.period:
@@ -99,6 +197,10 @@ class Space:
         if len(self._columns) < len(self.names):
             raise ValueError("a parameter is named like one electrode of another; rename it")
         self._columns |= {name: axis.columns for name, axis in self.axes.items()}
+        for limit in problem.limits:
+            if any(self.axis_of[self.columns(name)[0]].spec.names for name in limit.sum + limit.product):
+                raise ValueError(f"{limit}: a limit can only hold parameters that are numbers")
+        self.doubts = [axis.doubt for axis in self.axes.values() if axis.doubt]
 
     def columns(self, name: str) -> range:
         if name not in self._columns:
@@ -149,7 +251,7 @@ class Space:
         notes = []
         for name, axis in self.axes.items():
             values = setting[axis.columns]
-            if axis.spec.sites or axis.spec.period or len(axis.levels) < 3:
+            if axis.is_site or axis.spec.names or axis.spec.period or len(axis.levels) < 3:
                 continue
             if values.max() == axis.levels[-1]:
                 notes.append(f"{name} is at its upper bound of {values.max():g}")
@@ -166,9 +268,14 @@ class Space:
     def params(self, setting: Floats | Sequence[float]) -> Params:
         values = [int(value) if value.is_integer() else value for value in np.asarray(setting).tolist()]
         return {
-            name: values[axis.span] if axis.spec.electrodes else values[axis.columns.start]
+            name: values[axis.span] if axis.spec.electrodes else axis.named(values[axis.columns.start])
             for name, axis in self.axes.items()
         }
+
+    def flat(self, setting: Floats | Sequence[float]) -> dict[str, float | str]:
+        """By coordinate, as in a table."""
+        values = zip(self.names, self.axis_of, np.asarray(setting).tolist(), strict=True)
+        return {name: axis.named(value) for name, axis, value in values}
 
     def setting(self, params: Mapping[str, Any]) -> Floats:
         """The inverse of `params`. Values may lie between steps, but not outside their range."""
@@ -180,8 +287,8 @@ class Space:
             given = params[name] if spec.electrodes else [params[name]]
             if not isinstance(given, list | tuple | np.ndarray) or len(given) != len(axis.columns):
                 raise ValueError(f"{name} needs a list of {len(axis.columns)} values, one for each electrode")
-            for value in (finite(each, name) for each in given):
-                if spec.sites and value not in spec.values:
+            for value in map(axis.number, given):
+                if (spec.sites or axis.is_unordered) and value not in axis.levels:
                     raise ValueError(f"{name} = {value:g} is not one of the study's values")
                 if not (low <= value <= high or (spec.electrodes and value == 0)):
                     raise ValueError(f"{name} = {value:g} is outside the study's {low:g} to {high:g}")
@@ -189,9 +296,13 @@ class Space:
         return np.array(row)
 
 
+def written(value: float | str, style: str = "g") -> str:
+    return value if isinstance(value, str) else format(value, style)
+
+
 def _levels(spec: Parameter) -> Floats:
     if spec.values:
-        return np.array(sorted(spec.values), dtype=float)
+        return np.array(sorted(spec.numbers), dtype=float)
     # Decimal, so that three steps of 0.1 make 0.3.
     low, high = (Decimal(str(end)) for end in spec.bounds)
     if spec.step:

@@ -53,7 +53,11 @@ class Sampler:
         # Overshooting the ends makes "off" and "full" common.
         far = self.spread(rng.uniform(-0.5, 1.5, moved.shape))
         reach = np.minimum(1, 2 * rng.random((CANDIDATES, 1)))
-        return np.asarray(centre + moved * reach * (far - centre))
+        wishes = centre + moved * reach * (far - centre)
+        for j, axis in enumerate(self.region.space.axis_of):
+            if axis.is_unordered:  # no value lies between two others
+                wishes[:, j] = np.where(moved[:, j], rng.choice(self.levels[j], CANDIDATES), centre[j])
+        return np.asarray(wishes)
 
     def fit(self, wishes: Floats, rng: np.random.Generator) -> Floats:
         """Return an allowed setting for each wish, less any that are avoided or turn every electrode off."""

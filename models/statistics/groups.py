@@ -34,7 +34,7 @@ class Test(NamedTuple):
 
 
 def pooled(histories: Sequence[History]) -> History:
-    return History._make([*(np.concatenate([each[i] for each in histories]) for i in range(5)), (), 0])
+    return History._make([*(np.concatenate([each[i] for each in histories]) for i in range(5)), (), ()])
 
 
 class GroupModel:

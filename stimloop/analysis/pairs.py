@@ -14,7 +14,7 @@ from stimloop.analysis.ratings import histogram
 from stimloop.analysis.results import Cell, Evidence, Group, Level, MontageDifference, Permuted, Restricted
 from stimloop.analysis.run import Run
 from stimloop.analysis.surfaces import MAX_MODELLED, surface
-from stimloop.models.arrays import Floats, Ints
+from stimloop.models.arrays import Ints
 from stimloop.models.gp.order import CANNOT_TELL
 from stimloop.models.history import History
 from stimloop.models.space.axes import Space
@@ -64,12 +64,12 @@ def _group(runs: list[Run], options: Options) -> Group:
         [run.name for run in runs],
         len(history.responses),
         [
-            Cell(_named(space, item), int(shown), float(wins / shown))
+            Cell(space.flat(item), int(shown), float(wins / shown))
             for item, shown, wins, *_ in zip(*counted, strict=True)
         ],
         restricted,
         shape,
-        _named(space, optimum),
+        space.flat(optimum),
         model.height(),
         _permuted(fit),
         [
@@ -103,8 +103,9 @@ def _restricted(space: Space, history: History, stretch: Ints, options: Options)
         within = {key: ends for key, ends in ranges.items() if key in scalars and key != name}
         counted = preferences.by_level(space, history, name, within, stretch)
         tests = counted.p_values(), counted.q_values()
-        columns = counted.items[:, 0], counted.shown, counted.wins / counted.shown
-        rows = zip(*(each.tolist() for each in (*columns, *tests)), strict=True)
+        values = map(space.axes[name].named, counted.items[:, 0].tolist())
+        columns = counted.shown, counted.wins / counted.shown
+        rows = zip(values, *(each.tolist() for each in (*columns, *tests)), strict=True)
         yield Restricted(name, within, [Level(*[*row, row[-1] <= preferences.FDR]) for row in rows])
 
 
@@ -119,7 +120,7 @@ def _difference(both: Sequence[list[Run]], options: Options, notes: list[str]) -
     ]
     space, sides = both[0][0].space, [pooled(each) for each in zip(*subjects, strict=True)]
     model, rng = GroupModel(space, sides), np.random.default_rng(options.seed)
-    one, other = (_named(space, model.optimum(side)) for side in sides)
+    one, other = (space.flat(model.optimum(side)) for side in sides)
     tests = model.difference(subjects, options.permutations, rng, progress("swapping montages"))
     # Swapping labels cannot tell a changed preference from a changed leaning.
     confounded = any(GroupModel(space, each).confounded for each in zip(*subjects, strict=True))
@@ -127,10 +128,6 @@ def _difference(both: Sequence[list[Run]], options: Options, notes: list[str]) -
     yield MontageDifference(
         (first, second), names, (one, other), distance, shape, [CANNOT_TELL] if confounded else []
     )
-
-
-def _named(space: Space, setting: Floats) -> dict[str, float]:
-    return dict(zip(space.names, setting.tolist(), strict=True))
 
 
 def _permuted(test: Test) -> Permuted:

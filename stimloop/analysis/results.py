@@ -84,13 +84,14 @@ class GridAxis(Struct, frozen=True):
     values: list[float]
     log: bool  # 0 may be among the values even so
     period: float | None
+    names: tuple[str, ...] = ()  # if the study names the values, which are then places in this, from 1
 
 
 class Surface(Struct, frozen=True):
     quantity: str  # the measure's; a preference's is against the average stimulus presented
     x: GridAxis
     y: GridAxis | None
-    held: dict[str, float]  # the other parameters
+    held: dict[str, float | str]  # the other parameters
     frames: list[Frame]  # the last has seen every trial
     tried: list[list[float]]  # [x] or [x, y] of each stimulus in order, so two for a pair
     target: float | None  # the level of the iso-response curve; `Best.curve` has points along it
@@ -214,13 +215,13 @@ class Comparison(Struct, frozen=True):
 
 
 class Cell(Struct, frozen=True):
-    params: dict[str, float]
+    params: dict[str, float | str]
     shown: int
     probability: float  # of being preferred; a tie counts half
 
 
 class Level(Struct, frozen=True):
-    value: float
+    value: float | str
     shown: int
     probability: float
     p: float
@@ -256,7 +257,7 @@ class Group(Struct, frozen=True):
     cells: list[Cell]
     restricted: list[Restricted]
     surface: Surface | None  # one frame
-    optimum: dict[str, float]
+    optimum: dict[str, float | str]
     height: float  # of the model there
     fit: Permuted  # its gain in log probability over guessing
     evidence: list[Evidence]
@@ -266,7 +267,7 @@ class Group(Struct, frozen=True):
 class MontageDifference(Struct, frozen=True):
     montages: tuple[str, str]
     subjects: list[str]  # who had both
-    optima: tuple[dict[str, float], dict[str, float]]
+    optima: tuple[dict[str, float | str], dict[str, float | str]]
     distance: Permuted  # between those, with each range or period's diameter as 1
     shape: Permuted  # the root mean square gap between the two surfaces
     doubts: list[str]

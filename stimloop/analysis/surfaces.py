@@ -57,7 +57,7 @@ def surface(
     search, total = search or search_of(run), len(history.responses)
     counts = np.unique(np.linspace(total, 1, 1 if total > MANY else frames).round().astype(int)).tolist()
     grid = [
-        GridAxis(axis.name, each.tolist(), axis.spec.scale == "log", axis.spec.period)
+        GridAxis(axis.name, each.tolist(), axis.spec.scale == "log", axis.spec.period, axis.spec.names)
         for axis, each in zip(shown, values, strict=True)
     ]
 
@@ -65,7 +65,7 @@ def surface(
         mean, _, low, high, _ = search.predict(history.first(count), settings)
         return Frame(count, *(each.reshape(-1, len(values[0])).tolist() for each in (mean, low, high)))
 
-    held = {name: float(centre[j]) for j, name in enumerate(space.names) if j not in columns}
+    held = {name: value for j, (name, value) in enumerate(space.flat(centre).items()) if j not in columns}
     x, y, tried = grid[0], grid[1] if len(grid) > 1 else None, history.stimuli[:, columns].tolist()
     return Surface(space.problem.response.quantity, x, y, held, [*map(frame, counts)], tried, search.target)
 

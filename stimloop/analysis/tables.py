@@ -89,14 +89,15 @@ def _read(
         table.read(response, [], others, optional, args.pair)
         return _listed(table, args.pair, Path(args.stimuli), names)
     columns = [f"{name}_{suffix}" for suffix in args.pair for name in names] if args.pair else names
-    table.read(response, columns, others, optional)
+    table.read(response, columns, others, optional, suffixes=args.pair or ())
     stimuli = table.columns(columns).reshape(-1, len(columns) // len(names), len(names))
     return stimuli[_pairs(table), 0] if response.paired and not args.pair else stimuli
 
 
 def _listed(table: TrialTable, pair: list[str], path: Path, names: list[str]) -> Floats:
     sheet, listed = Sheet(path, names), {}
-    for (line, (key,)), values in zip(sheet.cells(sheet.headings[:1]), sheet.array(names)[1], strict=True):
+    rows = sheet.array(names, table.words())[1]
+    for (line, (key,)), values in zip(sheet.cells(sheet.headings[:1]), rows, strict=True):
         if np.isnan(values).any() or key in listed:
             raise Refusal(f"{path}, line {line}: give each stimulus once, with every parameter")
         listed[key] = values

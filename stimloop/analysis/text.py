@@ -13,6 +13,7 @@ from stimloop.analysis.results import (
     RunAnalysis,
 )
 from stimloop.models.history import Best, Point
+from stimloop.models.space.axes import written
 from stimloop.models.statistics.preferences import FDR
 from stimloop.status_text import verdict_text
 
@@ -180,7 +181,7 @@ def _group(group: Group) -> Iterator[str]:
         yield f"Preference by {each.parameter}{held}{ending}"
         for level in each.levels:
             tested = f"p {level.p:.2g}, q {level.q:.2g}{' *' if level.significant else ''}"
-            yield f"  {level.value:g}: {level.probability:.0%} of {level.shown}; {tested}"
+            yield f"  {written(level.value)}: {level.probability:.0%} of {level.shown}; {tested}"
     for found in group.evidence:
         yield f"Log marginal likelihood by the length scale of {found.parameter}:"
         scored = zip(found.lengths, found.log_likelihoods, strict=True)
@@ -191,5 +192,5 @@ def _permuted(test: Permuted) -> str:
     return f"{test.observed:.3g}; p = {test.p:.3g} in {test.permutations} permutations"
 
 
-def _setting(params: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:g}" for name, value in params.items())
+def _setting(params: Mapping[str, float | str]) -> str:
+    return ", ".join(f"{name} = {written(value)}" for name, value in params.items())

@@ -36,7 +36,10 @@ def balanced_order(conditions: list[str], participant: int) -> list[str]:
 
 def check(args: Namespace) -> None:
     study = Study.load(args.study)
-    count = len(Space(study).names)
+    space = Space(study)
+    count = len(space.names)
+    for doubt in space.doubts:
+        print(f"Note: {doubt}.", file=sys.stderr)
     data, lines = {"searched": count, "rig": None}, [f"{args.study} is valid, and searches {count} values."]
     if args.rig:
         rig = settings.load(args.rig, Rig)

@@ -7,7 +7,7 @@ from stimloop.analysis.results import Analysis, Comparison, Group, MontageDiffer
 from stimloop.analysis.run import Run
 from stimloop.analysis.text import comparison_verdict
 from stimloop.models.history import Best, Point
-from stimloop.models.space.axes import Params
+from stimloop.models.space.axes import Params, written
 from stimloop.pages import html, study_plots, surface_plots, trial_plots
 from stimloop.pages.html import Card, Text
 from stimloop.status_text import verdict_text
@@ -193,9 +193,9 @@ def _montages(shown: MontageDifference) -> list[Card]:
 
 
 def _setting(params: Params, electrodes: list[int], between: str = ", ") -> str:
-    def one(name: str, value: float | list[float]) -> str:
+    def one(name: str, value: float | str | list[float]) -> str:
         if not isinstance(value, list):
-            return f"{name} = {value:.10g}"
+            return f"{name} = {written(value, '.10g')}"
         used = sorted((pair for pair in zip(electrodes, value, strict=True) if pair[1]), key=lambda p: -p[1])
         cells = ",  ".join(f"{electrode}:\N{NO-BREAK SPACE}{amount:g}" for electrode, amount in used)
         return f"{name} by electrode, {sum(value):g} in total; any other is 0:{between}{cells}"

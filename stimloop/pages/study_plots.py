@@ -6,6 +6,7 @@ from matplotlib.ticker import LogFormatter
 from stimloop.analysis import results
 from stimloop.analysis.text import relation_verdict
 from stimloop.models.history import Best
+from stimloop.models.space.axes import written
 from stimloop.pages.canvas import BLUE, GREY, MANY, RED, Plot, label, plain, sheet, spread
 
 MOST_SWEEPS = 30
@@ -95,7 +96,7 @@ def preferences(cells: list[results.Cell]) -> Plot:
         page.axes.set_yticks([])
         for line, name, values in zip((page.axes.xaxis, page.axes.yaxis), names, levels, strict=False):
             named = range(0, len(values), -(-len(values) // 12))
-            line.set_ticks(named, [f"{values[i]:.4g}" for i in named])
+            line.set_ticks(named, [written(values[i], ".4g") for i in named])
             line.set_label_text(label(name))
         page.axes.margins(0.08)
         page.figure.colorbar(marks, label="chance of being preferred")
@@ -109,7 +110,7 @@ def restricted(shown: results.Restricted) -> Plot:
         chances = [level.probability for level in shown.levels]
         bars = page.axes.bar(range(len(chances)), chances, color=colours)
         page.axes.bar_label(bars, ["*" if level.significant else "" for level in shown.levels])
-        names = [f"{level.value:g}\n({level.shown})" for level in shown.levels]
+        names = [f"{written(level.value)}\n({level.shown})" for level in shown.levels]
         named = range(0, len(names), -(-len(names) // 13) or 1)
         page.axes.set_xticks(named, [names[i] for i in named])
         page.axes.axhline(0.5, color=GREY, ls=":")

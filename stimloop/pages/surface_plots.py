@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stimloop.analysis.results import Frame, GridAxis, Surface
 from stimloop.models.history import Best
+from stimloop.models.space.axes import written
 from stimloop.pages.canvas import BLUE, GREY, MANY, ORANGE, RED, Plot, Sheet, label, scored, sheet, spread
 
 MOST_FRAMES = 8
@@ -36,7 +37,10 @@ def surface(shown: Surface, best: Best | None, values: list[float]) -> Plot:
         for axes in page.panels:
             axes.set_xlabel(label(shown.x.name))
         if best and set(names) <= best.params.keys() and np.ndim([best.params[n] for n in names]) == 1:
-            x, y, *_ = *(best.params[name] for name in names), best.mean
+            x, y, *_ = (
+                *(_place(axis, best.params[axis.name]) for axis in (shown.x, shown.y) if axis),
+                best.mean,
+            )
             page.axes.plot(x, y, "*", ms=15, color=ORANGE, mec="black", clip_on=False, label="recommended")
         return page.plot("Response surface", f"After {scored(frame.trials)}. {_held(shown)}")
 
@@ -76,11 +80,17 @@ def _scale(axes: Axes, which: str, axis: GridAxis) -> None:
     elif axis.period:
         ticks = _between(np.arange(-4, 9) * axis.period / 4, axis.values)
     line = getattr(axes, f"{which}axis")
-    if ticks:
+    if axis.names:
+        line.set_ticks(range(1, len(axis.names) + 1), axis.names)
+    elif ticks:
         line.set_ticks(ticks, [f"{each:g}" for each in ticks])
         line.minorticks_off()
     else:
         line.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+
+
+def _place(axis: GridAxis, value: float | str) -> float:
+    return axis.names.index(value) + 1 if isinstance(value, str) else value
 
 
 def _between(ticks: Any, values: list[float]) -> list[float]:
@@ -158,6 +168,6 @@ def _tried(shown: Surface, frame: Frame) -> Any:
 
 
 def _held(shown: Surface) -> str:
-    held = ", ".join(f"{name} = {value:g}" for name, value in shown.held.items() if value)
+    held = ", ".join(f"{name} = {written(value)}" for name, value in shown.held.items() if value)
     rest = "any other parameter at 0" if 0 in shown.held.values() else ""
     return f"Held: {'; '.join(filter(None, (held, rest)))}." if shown.held else ""

@@ -11,6 +11,7 @@ from stimloop.service.errors import Refusal
 from stimloop.service.settings import suggest
 
 EACH_ITS_OWN = "current_ua's electrodes"
+NOT_STRENGTHS = ("electrode", "phase_deg")
 
 
 class Trains(ABC):
@@ -57,6 +58,12 @@ class Trains(ABC):
                 raise Refusal(f"[parameters.{name}] is no part of {self.name}; {hint}")
             if spec.electrodes and name != "current_ua":
                 raise Refusal(f"[parameters.{name}] only current_ua can have a value for each electrode")
+            if spec.names:
+                raise Refusal(f"[parameters.{name}] has names, and a device takes only numbers; list those")
+            if spec.strength is (name in NOT_STRENGTHS):
+                raise Refusal(
+                    f"[parameters.{name}] that strength is untrue of it on a device; remove the key"
+                )
             lowest = spec.bounds[0]
             if name != "phase_deg" and (lowest < 0 or (lowest == 0 and name not in self.may_be_zero)):
                 raise Refusal(f"[parameters.{name}] cannot be {lowest:g}; raise its lowest value")

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from stimloop.models.arrays import Floats
+from stimloop.models.gp.averaged import Averaged
 from stimloop.models.gp.learning import general_prior
 from stimloop.models.gp.surrogate import Surrogate
 from stimloop.models.history import History
@@ -37,7 +38,7 @@ class Bophos(GaussianSearch):
 
     def make_surrogate(self) -> Surrogate:
         prior = general_prior(self.space)._replace(name="bophos", firmness=(0, 0, 0, 0))
-        return Surrogate(self.space, prior._replace(every_trial=True, longest=4))
+        return Averaged(self.space, prior._replace(every_trial=True, longest=4))
 
     def finished(self, history: History, envelope: Envelope) -> str | None:
         scale = self.surrogate.scale(history.responses)
@@ -62,7 +63,8 @@ class Bophos(GaussianSearch):
         near = []
         for axis, levels, value in zip(self.space.axis_of, region.levels, centre, strict=True):
             gaps = np.abs(axis.features(levels) - axis.features(value))
-            near.append(levels[(gaps <= [next(reaches) for _ in gaps.T]).all(axis=1)])
+            within = (gaps <= [next(reaches) for _ in gaps.T]).all(axis=1)
+            near.append(levels if axis.is_unordered else levels[within])
         sampler = Sampler(region, near)
         wishes = _as_if_rejected(sampler, rng.random((CANDIDATES, len(centre))), rng)
         return sampler.fit(np.where(rng.random(wishes.shape) < PERTURBED / len(centre), wishes, centre), rng)

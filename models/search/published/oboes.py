@@ -3,6 +3,7 @@
 import numpy as np
 
 from stimloop.models.arrays import Floats
+from stimloop.models.gp.averaged import Averaged
 from stimloop.models.gp.learning import Prior
 from stimloop.models.gp.surrogate import Surrogate
 from stimloop.models.search.gaussian import GaussianSearch
@@ -17,7 +18,7 @@ class Oboes(GaussianSearch):
         # The paper's priors are in a supplement that we have not seen. These did best on simulated animals.
         lengths = (0.5,) * len(self.space.feature_axes())
         prior = Prior("oboes", lengths, 2.0, 0.1, (4, 2, 1.1, 1e3), gamma=True, smooth=True, every_trial=True)
-        return Surrogate(self.space, prior)
+        return Averaged(self.space, prior)
 
     def design(self, region: Region, tried: Floats, rng: np.random.Generator) -> Floats:
         """The weakest corner, and then the strongest."""
