@@ -36,6 +36,33 @@ def test_the_next_level_is_reached_while_the_side_effect_is_quiet(levels):
     assert max(map(current, tried)) >= 1000
 
 
+def test_trials_with_no_output_do_not_raise_the_other_doses():
+    doses = {"current_ua": Parameter(0, 3000, 1000), "frequency_hz": Parameter(values=(5, 10, 20, 40, 80))}
+    _, tried = run(Study(doses, Measure(), side_effects=COUGH), 12, current, lambda _: 0)
+    assert next(each for each in tried if current(each)) == {"current_ua": 1000, "frequency_hz": 5}
+
+
+def test_a_first_trial_near_the_limit_is_not_quiet_for_want_of_a_baseline():
+    study = Study(
+        {"current_ua": Parameter(500, 2000, 500)}, Measure(), side_effects={"cough": Measure(max=5)}
+    )
+    _, tried = run(study, 8, current, lambda params: 0.009 * current(params))
+    assert max(map(current, tried)) == 500
+
+
+def test_the_next_level_is_not_tried_if_it_is_many_times_the_last():
+    levels, target = Parameter(values=(100, 200, 500, 3000)), Measure(baseline=0, goal="target", target=5)
+    _, tried = run(Study({"current_ua": levels}, target), 12, lambda params: current(params) / 220)
+    assert max(map(current, tried)) == 500
+
+
+@pytest.mark.filterwarnings("ignore:level starts low")
+def test_with_no_dose_a_level_that_passed_a_limit_is_not_reached_again():
+    study = Study({"level": Parameter(1, 10, 1)}, Measure(), side_effects=COUGH)
+    _, tried = run(study, 15, lambda params: params["level"], lambda params: 2.4 * (params["level"] >= 4))
+    assert sum(each["level"] >= 4 for each in tried) <= 1
+
+
 def test_a_coarse_level_is_not_tried_above_a_side_effect_that_is_well_on_its_way():
     study = Study({"current_ua": Parameter(values=(500, 1000, 2000))}, Measure(), side_effects=COUGH)
     _, tried = run(study, 8, current, lambda params: (current(params) / 850) ** 3)

@@ -113,7 +113,7 @@ def test_a_long_table_is_read_at_once_to_the_same_values(tmp_path, delimiter, ma
     text = "A title\na,b,c\n1.500,-2e3,3" + "\n.5,+7,text" * 200 + tail
     (tmp_path / "t.csv").write_text(text.replace(",", delimiter).replace(".", mark), encoding="utf-8")
     sheet = Sheet(tmp_path / "t.csv", ["b", "a"])
-    np.testing.assert_equal(sheet._array_at_once(["b", "a"]), sheet._array_by_cell(["b", "a"]))
+    np.testing.assert_equal(sheet._array_at_once(["b", "a"]), sheet._array_by_cell(["b", "a"], {}))
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_a_journal_shows_recordings_dose_and_what_the_operator_did(report, cli, 
         journal.note(events.Voided(2, MARKUP), events.Judged(3, "too much charge"))
     page = report("--dir", folder)
     assert titles(page) >= {
-        "Recommendation",
+        "Recommendation, NOT CONFIRMED",
         "The session's dose against limits",
         "Response surface",
         "The surface, trial by trial",

@@ -180,7 +180,7 @@ class GaussianSearch(Search):
         return Best.at(point, notes=tuple(notes), curve=tuple(curve))
 
     def _curve(self, history: History, region: Region, count: int) -> list[Point]:
-        settings = iso_response(region, history, lambda each: self.foresee(history, each), count)
+        settings = iso_response(region, history, self.foresee, self.predict, count)
         if not len(settings):
             return []
         expected = on_scale(self.predict(history, settings), self.problem.response)

@@ -12,15 +12,15 @@ from stimloop.models.space.region import Region
 
 NEAR = 0.2  # of the way from the baseline to the target: the most by which a point of the curve may miss
 
+Predict = Callable[[History, Floats], Prediction]
 
-def iso_response(
-    region: Region, history: History, predict: Callable[[Floats], Prediction], count: int
-) -> Floats:
+
+def iso_response(region: Region, history: History, foresee: Predict, predict: Predict, count: int) -> Floats:
     """Up to `count` settings that are expected to meet the target, spread along its curve."""
     space, response = region.space, region.space.problem.response
     target = response.target
     assert target is not None
-    settings = crossings(region, lambda each: predict(each).mean - target)
+    settings = crossings(region, lambda each: foresee(history, each).mean - target)
     if target == response.baseline:
         # Any model expects no change where it knows nothing, so keep to doses that a trial has reached.
         doses = [j for axis in space.doses for j in axis.columns]
@@ -28,7 +28,7 @@ def iso_response(
         settings = settings[reached.any(axis=1)]
     if not len(settings):
         return settings
-    expected = predict(settings)
+    expected = predict(history, settings)
     misses = np.abs(expected.mean - target)
     near = misses <= tolerance(response, history)  # coarse steps may pass right over the target
     return settings[near][

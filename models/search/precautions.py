@@ -24,8 +24,9 @@ class Gaps(NamedTuple):
 
     rise: Floats  # in ranges; infinite on another electrode, which may be far more potent
     levels: Floats  # by which the doses rise in all; infinite if anything but a dose or the site differs
+    growth: Floats  # the product of the doses' ratios, for those that rise from above 0
     same_site: Bools
-    as_strong: Bools  # on the same site, in every dose
+    as_strong: Bools  # on the same site, in every dose; if there is none, in whatever may be one
 
 
 class Precautions:
@@ -49,6 +50,7 @@ class Precautions:
         seen, now = np.max([self._loads(fit, tried, k) for k, fit in enumerate(fits)], axis=0)
         loads, passed = np.maximum(seen, now), self._passed(history)
         steps = np.where(passed, -np.inf, STEP * (1 - loads / STEP_ENDS))
+        felt = ~self._space.silent(tried)  # a trial with no output says nothing of the doses that it had
         weakest = tried[0].copy()
         weakest[self._doses] = floor[self._doses]
         starts = np.vstack([tried, weakest])
@@ -56,16 +58,18 @@ class Precautions:
         rise, levels = gaps.rise[:-1], gaps.levels[:-1]
         same_site, as_strong = gaps.same_site[:-1], gaps.as_strong[:-1]
 
-        small = (rise <= steps[:, None]).any(axis=0)
+        small = (rise <= steps[:, None])[felt].any(axis=0)
         small |= _rise(self._space, floor, settings) <= max(0.0, steps[0])  # each electrode starts low
         # The prior alone must not stop a climb: neither on coarse steps, nor on an electrode not yet tried.
-        next_level = ((levels <= 1) & same_site)[loads < QUIET].any(axis=0)
+        whole = np.maximum(loads, self._loads_from_nothing(history))
+        in_proportion = whole[:, None] * gaps.growth[:-1] < 1
+        next_level = ((levels <= 1) & same_site & in_proportion)[felt & (whole < QUIET)].any(axis=0)
         next_level |= gaps.levels[-1] <= (1 if self._space.silent(weakest[None])[0] else 0)
         next_level &= ~as_strong[passed | (now >= QUIET)].any(axis=0)
 
         allowed = (small & self.expected_safe(history, settings)) | next_level
+        allowed &= ~as_strong[passed].any(axis=0)
         if self._doses:
-            allowed &= ~as_strong[passed].any(axis=0)
             for fit in fits[: len(self._side_effects)]:
                 for trial in np.flatnonzero(fit.shares > 1).tolist():
                     wary = self._short_of_jump(tried, fit.shares, trial, settings, floor)
@@ -75,9 +79,20 @@ class Precautions:
     def barred(self, history: History, settings: Floats) -> Bools:
         """Whether each setting is as strong as a trial that passed a limit."""
         passed = history.settings[self._passed(history)]
-        if not (self._doses and len(passed)):
+        if not len(passed):
             return np.zeros(len(settings), bool)
         return np.asarray(_gaps(self._space, passed, settings).as_strong.any(axis=0))
+
+    def _loads_from_nothing(self, history: History) -> Floats:
+        """With no baseline, a model measures from the first trial, which may itself be near the limit."""
+        loads = np.zeros(len(history.responses))
+        for spec, values in zip(
+            self._space.problem.side_effects.values(), history.side_effects.T, strict=True
+        ):
+            nothing = spec.high if spec.max is None else spec.low or 0.0
+            if spec.baseline is None and nothing is not None and spec.sign * (spec.limit - nothing) > 0:
+                loads = np.maximum(loads, (values - nothing) / (spec.limit - nothing))
+        return loads
 
     def _passed(self, history: History) -> Bools:
         passed = np.zeros(len(history.responses), bool)
@@ -107,7 +122,7 @@ class Precautions:
         Such a dose creeps up and stops short. It gets one more try, with every other dose at its lowest.
         """
         space, jumped, doses = self._space, tried[trial], self._doses
-        _, _, (same_site,), (as_strong,) = _gaps(space, jumped[None], tried)
+        *_, (same_site,), (as_strong,) = _gaps(space, jumped[None], tried)
         borne = same_site & ~as_strong & (loads <= 1)
         allowed = np.ones(len(settings), bool)
         if loads[trial] - loads[borne].max(initial=0.0) <= JUMP:
@@ -146,19 +161,24 @@ def _rise(space: Space, start: Floats, settings: Floats) -> Floats:
 def _gaps(space: Space, starts: Floats, settings: Floats) -> Gaps:
     shape = len(starts), len(settings)
     apart, levels, same_site, as_strong = np.zeros(shape), np.zeros(shape), *np.ones((2, *shape), bool)
+    growth = np.ones(shape)
     for j, axis in enumerate(space.axis_of):
         before, values = starts[:, j, None], settings[:, j]
         if axis.is_dose:
             levels += np.maximum(axis.levels.searchsorted(values) - axis.levels.searchsorted(before), 0)
             as_strong &= values >= before
+            growth *= np.maximum(values / np.where(before > 0, before, np.inf), 1)
         elif axis.is_site:
             same_site &= values == before
         else:
             apart += np.abs(axis.features(values) - axis.features(before)).sum(axis=2)
+            if not space.doses:
+                as_strong &= values >= before if axis.starts_low else values == before
     rise = apart + np.array([_rise(space, start, settings) for start in starts])
     return Gaps(
         np.where(same_site, rise, np.inf),
         np.where(apart > 0, np.inf, levels),
+        growth,
         same_site,
         as_strong & same_site,
     )
