@@ -7,7 +7,7 @@ from random import Random
 
 from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.recording import readings
-from stimloop.daemon.recording.monitor import Bedside
+from stimloop.daemon.recording.monitor import RecordingMonitor
 from stimloop.daemon.session import events
 from stimloop.daemon.session.journal import Journal
 from stimloop.daemon.session.state import Session
@@ -23,7 +23,7 @@ ON_BREAK = "on a scheduled break"
 class Delivery:
     def __init__(self, gate: GateLink, clock: Clock, rng: Random) -> None:
         self._gate, self._clock, self._rng = gate, clock, rng
-        self.bedside: Bedside | None = None  # while the gate is held for a study that records
+        self.monitor: RecordingMonitor | None = None  # while the gate is held for a study that records
         self.waiting = ""  # why a proposed stimulus has not gone yet
         self._not_before_ns = self._train_ends_ns = 0
         self._gate_wait = 0, 0  # a trial, and when the gate will take it
@@ -37,28 +37,28 @@ class Delivery:
         self._gate_wait, self.waiting = (0, 0), ""
 
     def send(self, journal: Journal, trial: Trial) -> float | None:
-        session, bedside = journal.session, self.bedside
+        session, monitor = journal.session, self.monitor
         if self._gate_wait[0] != trial.number:
             self._gate_wait, self.waiting = (trial.number, 0), ""
-        if bedside:
-            bedside.follow(session.baselines)
+        if monitor:
+            monitor.follow(session.baselines)
         if session.break_began_wall_s is not None and (wait_s := self._wait_out_break(session)):
             return wait_s
-        if wait_s := (bedside or self._clock).wait_s(max(self._not_before_ns, self._gate_wait[1])):
+        if wait_s := (monitor or self._clock).wait_s(max(self._not_before_ns, self._gate_wait[1])):
             return wait_s
         if missing := session.study.covariates.keys() - session.covariates.keys():
             self.waiting = f"waiting for a value of {min(missing)}; give it with stimloop covariate"
             return None
         if not self._would_pass(journal, trial):
             return 0
-        if bedside and (awaited := bedside.unready(session.baselines)):
+        if monitor and (awaited := monitor.unready(session.baselines)):
             self.waiting = f"waiting for {awaited}"
-            return bedside.wait_s()
-        id, baseline = f"{self._rng.getrandbits(96):024x}", bedside.recovery.baseline if bedside else None
+            return monitor.wait_s()
+        id, baseline = f"{self._rng.getrandbits(96):024x}", monitor.recovery.baseline if monitor else None
         journal.note(events.Sending(trial.number, id, *baseline or ()))
         self._train_ends_ns = self._clock.now_ns() + trial.block.train.duration_us * 1000
-        if bedside:
-            bedside.sending(trial.number, trial.block.train)
+        if monitor:
+            monitor.sending(trial.number, trial.block.train)
         try:
             self._gate.deliver(trial.block.id, trial.block.train, trial.blocks[0].id if trial.at else None)
         except Unreachable:
@@ -75,7 +75,7 @@ class Delivery:
         if outcome is None:
             left_s = (self._train_ends_ns - self._clock.now_ns()) / 1e9
             ends_s = max(0.001, left_s, min(-left_s / 20, 0.02))  # a slow device is asked less and less often
-            return min(ends_s, self.bedside.wait_s()) if self.bedside else ends_s
+            return min(ends_s, self.monitor.wait_s()) if self.monitor else ends_s
         journal.note(events.Delivery(trial.number, outcome))
         if outcome != Outcome.DELIVERED:
             self._gate.beat(force=True)  # the gate has latched, and knows why
@@ -89,9 +89,9 @@ class Delivery:
     def measure(self, journal: Journal, trial: Trial) -> float:
         session = journal.session
         values, failures = dict[str, float](), ["gapped: the recording was interrupted"]
-        if self.bedside and self.bedside.holds(trial.number):
-            if not self.bedside.complete():
-                return self.bedside.wait_s()
+        if self.monitor and self.monitor.holds(trial.number):
+            if not self.monitor.complete():
+                return self.monitor.wait_s()
             values, failures = readings.measure(session.study, self.keep(journal, trial), trial.block.train)
         if failures:
             journal.note(events.Failed(trial.number, "; ".join(failures), values))
@@ -112,8 +112,8 @@ class Delivery:
         return 0
 
     def keep(self, journal: Journal, trial: Trial) -> readings.Cut:
-        assert self.bedside is not None
-        readings.save(journal.recording_path(trial.number), cut := self.bedside.cut(), trial.block.train)
+        assert self.monitor is not None
+        readings.save(journal.recording_path(trial.number), cut := self.monitor.cut(), trial.block.train)
         return cut
 
     def _wait_out_break(self, session: Session) -> float:
@@ -128,7 +128,7 @@ class Delivery:
         self._not_before_ns = max(self._not_before_ns, ends_ns + round(pacing.after_answer_s * 1e9))
         if self._clock.now_ns() < ends_ns:
             self.waiting = f"{ON_BREAK} of {pacing.break_s:g} s"
-            return (self.bedside or self._clock).wait_s(ends_ns)
+            return (self.monitor or self._clock).wait_s(ends_ns)
         if self.waiting.startswith(ON_BREAK):
             self.waiting = ""
         return 0

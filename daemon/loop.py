@@ -12,7 +12,7 @@ from random import Random
 from stimloop.daemon.delivery import Delivery
 from stimloop.daemon.gate_link import GateLink
 from stimloop.daemon.recording.feeds import Feed
-from stimloop.daemon.recording.monitor import Bedside, Trip
+from stimloop.daemon.recording.monitor import RecordingMonitor, Trip
 from stimloop.daemon.scheduler import Done, OptimiserFailed, Scheduler, outdated
 from stimloop.daemon.session import events
 from stimloop.daemon.session.journal import Journal, Journals
@@ -64,8 +64,8 @@ class Loop:
         """Do whatever is due. Returns the seconds until more may be; None if that takes a command."""
         wait_s = None
         try:
-            if self.delivery.bedside:
-                self._guard(self.delivery.bedside)
+            if self.delivery.monitor:
+                self._guard(self.delivery.monitor)
             self.gate.beat()
             if self.journal and self.journal.log.writable:
                 wait_s = self._advance(self.journal)
@@ -95,9 +95,9 @@ class Loop:
     def watch(self, session: Session, limits: Limits, device: Capabilities) -> None:
         """Start watching the recording, as the session takes the gate."""
         require_guardable(session.study, limits, device)
-        if session.study.records and self._feeds and not self.delivery.bedside:
+        if session.study.records and self._feeds and not self.delivery.monitor:
             feed = self._feeds(session.study)
-            self.delivery.bedside = Bedside(session.study, limits, feed, self._clock, device)
+            self.delivery.monitor = RecordingMonitor(session.study, limits, feed, self._clock, device)
 
     def fail(self, reason: str) -> None:
         if self.gate.claim and (unconfirmed := self.gate.stop()):
@@ -183,21 +183,21 @@ class Loop:
 
     def _let_go(self) -> bool:
         """Returns whether the gate was held."""
-        if bedside := self.delivery.bedside:
+        if monitor := self.delivery.monitor:
             trial = self.journal.session.pending if self.journal else None
-            if trial and trial.stage in ("sending", "measuring") and bedside.holds(trial.number):
+            if trial and trial.stage in ("sending", "measuring") and monitor.holds(trial.number):
                 assert self.journal is not None
                 try:
                     self.delivery.keep(self.journal, trial)  # it shows what led to a trip or a stop
                 except StorageError as error:
                     logger.error("%s", error)
-            bedside.close()
-        held, self._held, self.delivery.bedside, self.delivery.waiting = self._held, False, None, ""
+            monitor.close()
+        held, self._held, self.delivery.monitor, self.delivery.waiting = self._held, False, None, ""
         return held
 
-    def _guard(self, bedside: Bedside) -> None:
+    def _guard(self, monitor: RecordingMonitor) -> None:
         try:
-            bedside.watch()
+            monitor.watch()
         except Trip as trip:
             raise Refusal(f"{trip}; {self.gate.trip(str(trip), self.journals.rig_folder)}") from None
         except Refusal:

@@ -20,7 +20,7 @@ class Block(NamedTuple):
     age_s: float | None = None  # of its last sample, if the recorder's timestamps tell
 
 
-class Tape:
+class SampleBuffer:
     def __init__(self, block: Block, length_s: float, now_ns: int) -> None:
         self.rate_hz, self.full_scale_uv, self.channels = (
             block.rate_hz,

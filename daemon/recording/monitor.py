@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stimloop.daemon.recording.baseline import Recovery
-from stimloop.daemon.recording.buffer import Tape
+from stimloop.daemon.recording.buffer import SampleBuffer
 from stimloop.daemon.recording.drift import by_artefacts
 from stimloop.daemon.recording.feeds import Feed
 from stimloop.daemon.recording.readings import EARLY_S, LATE_S, Cut, pulse_length_s, pulse_times_s
@@ -40,14 +40,14 @@ class Given(NamedTuple):
     earlier: int | None  # what the recorder then called the latest train's start
 
 
-def _leeway(tape: Tape) -> tuple[int, int]:
+def _leeway(buffer: SampleBuffer) -> tuple[int, int]:
     """The samples by which `align` may move a train's start, back and on, if no recorder marks it."""
-    if tape.train_began is not None:
+    if buffer.train_began is not None:
         return 0, 0
-    return math.ceil(EARLY_S * tape.rate_hz), math.ceil(LATE_S * tape.rate_hz)
+    return math.ceil(EARLY_S * buffer.rate_hz), math.ceil(LATE_S * buffer.rate_hz)
 
 
-class Bedside:
+class RecordingMonitor:
     def __init__(
         self, study: Study, limits: Limits, feed: Feed, clock: Clock, device: Capabilities | None = None
     ) -> None:
@@ -58,7 +58,7 @@ class Bedside:
         # Such a device gives a train's outcome only after its tail, and the baseline must be kept until then.
         tail_s = device.unbroken_ms[1] / 1000 if device and device.unbroken_ms else 0.0
         self._length_s = self._before_s + longest_s + self._after_s + tail_s + 2 * OVERDUE_S
-        self._tape: Tape | None = None
+        self._buffer: SampleBuffer | None = None
         self._given: Given | None = None
         self._reference: heart.Resting | None = None
         self._guarded = self._rested = -math.inf  # the positions when each was last worked out
@@ -74,26 +74,29 @@ class Bedside:
         """Take in samples and run the guard. The loop heartbeats only after this returns."""
         now_ns = self._clock.now_ns()
         for block in self._feed.read():
-            self._tape = self._tape or Tape(block, self._length_s, now_ns)
-            self._tape.add(block, now_ns)
-        tape, guard = self._tape, self._guard
-        if tape and tape.channels < self._channels:
-            raise Refusal(f"the study uses channel {self._channels}, and the recording has {tape.channels}")
-        if not (tape and guard and self._reference):
+            self._buffer = self._buffer or SampleBuffer(block, self._length_s, now_ns)
+            self._buffer.add(block, now_ns)
+        buffer, guard = self._buffer, self._guard
+        if buffer and buffer.channels < self._channels:
+            raise Refusal(f"the study uses channel {self._channels}, and the recording has {buffer.channels}")
+        if not (buffer and guard and self._reference):
             return  # nothing is sent without a reference
         stale = Refusal(
             f"the guard tripped: the ECG was missing for over max_stale_ms = {guard.max_stale_ms}"
         )
-        if tape.age_s(now_ns) * 1000 > guard.max_stale_ms:
+        if buffer.age_s(now_ns) * 1000 > guard.max_stale_ms:
             raise stale
-        if tape.end - self._guarded < GUARD_EVERY_S * tape.rate_hz:
+        if buffer.end - self._guarded < GUARD_EVERY_S * buffer.rate_hz:
             return
-        self._guarded, first = tape.end, max(tape.start, tape.end - round(self._watched_s * tape.rate_hz))
+        self._guarded, first = (
+            buffer.end,
+            max(buffer.start, buffer.end - round(self._watched_s * buffer.rate_hz)),
+        )
         ecg, pulses_s, pulse_s = self._ecg(first), np.empty(0), 0.0
         if (missing_s := np.isnan(ecg.samples).sum() / ecg.rate_hz) * 1000 > guard.max_stale_ms:
             raise stale
         if self._given and (began := self._began(self._given)) is not None:
-            pulses_s = pulse_times_s(self._given.train) + (began - first) / tape.rate_hz
+            pulses_s = pulse_times_s(self._given.train) + (began - first) / buffer.rate_hz
             pulse_s = pulse_length_s(self._given.train)
         bpm, silent_s = heart.pulse(ecg, pulses_s, pulse_s, self._reference)
         if bpm < guard.min_heart_rate_bpm or silent_s > PAUSE_FACTOR * 60 / guard.min_heart_rate_bpm:
@@ -113,7 +116,7 @@ class Bedside:
         if until_ns is not None and clock.now_ns() >= until_ns:
             return 0.0
         if (
-            self._tape and self._tape.age_s(clock.now_ns()) < 0.001
+            self._buffer and self._buffer.age_s(clock.now_ns()) < 0.001
         ) or clock.live_ns() - self._strode_ns > S // 5:
             self._strode_ns, stride_ns = clock.live_ns(), clock.now_ns() + SIMULATED_STRIDE_NS
             clock.wait_s(min(stride_ns, until_ns or stride_ns))
@@ -122,64 +125,66 @@ class Bedside:
     def follow(self, baselines: list[Baseline]) -> None:
         """Read the heart rate all through a rest, to see it recover."""
         now_ns = self._clock.now_ns()
-        if self._tape and self._given and now_ns - self._followed_ns >= RECOVERY_EVERY_S * S:
+        if self._buffer and self._given and now_ns - self._followed_ns >= RECOVERY_EVERY_S * S:
             self._followed_ns = now_ns
-            self._baseline_trouble(self._tape, now_ns, baselines)
+            self._baseline_trouble(self._buffer, now_ns, baselines)
 
     def unready(self, baselines: list[Baseline]) -> str:
         """What the next train must wait for, if anything. Refuses when that has taken too long."""
-        now_ns, tape = self._clock.now_ns(), self._tape
+        now_ns, buffer = self._clock.now_ns(), self._buffer
         if not self._unready:
             self._unready, self._unready_ns, self._rested = "a recording", now_ns, -math.inf
-        if tape and tape.end - self._rested >= BASELINE_EVERY_S * tape.rate_hz:
-            self._rested, self._unready = tape.end, self._baseline_trouble(tape, now_ns, baselines)
+        if buffer and buffer.end - self._rested >= BASELINE_EVERY_S * buffer.rate_hz:
+            self._rested, self._unready = buffer.end, self._baseline_trouble(buffer, now_ns, baselines)
         if self._unready and now_ns - self._unready_ns > self._spec.max_wait_s * S:
             raise Refusal(f"waited max_wait_s = {self._spec.max_wait_s:g} for {self._unready}")
         return self._unready
 
     def sending(self, trial: int, train: Stimulus) -> None:
-        assert self._tape is not None
-        self._given = Given(trial, train, self._tape.position(self._clock.now_ns()), self._tape.train_began)
+        assert self._buffer is not None
+        self._given = Given(
+            trial, train, self._buffer.position(self._clock.now_ns()), self._buffer.train_began
+        )
 
     def holds(self, trial: int) -> bool:
         return self._given is not None and self._given.trial == trial
 
     def complete(self) -> bool:
         """Whether all of the last trial's recording is in, or ever will be."""
-        tape, _, _, end = self._span()
-        return tape.end >= end or tape.position(self._clock.now_ns()) >= end + OVERDUE_S * tape.rate_hz
+        buffer, _, _, end = self._span()
+        return buffer.end >= end or buffer.position(self._clock.now_ns()) >= end + OVERDUE_S * buffer.rate_hz
 
     def cut(self) -> Cut:
         assert self._given is not None
-        tape, first, start, end = self._span()
-        samples_uv, start_s = tape.cut(first, end), (start - first) / tape.rate_hz
+        buffer, first, start, end = self._span()
+        samples_uv, start_s = buffer.cut(first, end), (start - first) / buffer.rate_hz
         marked = self._began(self._given) is not None
         train, ecg_channel = self._given.train, self._spec.ecg_channel
-        cut = Cut(samples_uv, tape.rate_hz, tape.full_scale_uv, start_s, marked)
+        cut = Cut(samples_uv, buffer.rate_hz, buffer.full_scale_uv, start_s, marked)
         return cut if marked else by_artefacts(cut, train, ecg_channel)
 
-    def _span(self) -> tuple[Tape, int, int, int]:
-        """Where the last trial's baseline, its train and its end are on the tape."""
-        given, tape = self._given, self._tape
+    def _span(self) -> tuple[SampleBuffer, int, int, int]:
+        """Where the last trial's baseline, its train and its end are in the buffer."""
+        given, buffer = self._given, self._buffer
         assert given is not None
-        assert tape is not None
+        assert buffer is not None
         start, span_s = self._began(given) or given.sent, max(given.train.duration_us / 1e6, self._until_s)
-        early, late = _leeway(tape)
-        first = start - math.ceil(self._before_s * tape.rate_hz) - early
-        return tape, first, start, start + round((span_s + self._after_s) * tape.rate_hz) + late
+        early, late = _leeway(buffer)
+        first = start - math.ceil(self._before_s * buffer.rate_hz) - early
+        return buffer, first, start, start + round((span_s + self._after_s) * buffer.rate_hz) + late
 
     def _began(self, given: Given) -> int | None:
-        assert self._tape is not None
-        return self._tape.train_began if self._tape.train_began != given.earlier else None
+        assert self._buffer is not None
+        return self._buffer.train_began if self._buffer.train_began != given.earlier else None
 
-    def _baseline_trouble(self, tape: Tape, now_ns: int, earlier: list[Baseline]) -> str:
-        first, given = tape.end - math.ceil(self._before_s * tape.rate_hz), self._given
-        early, late = _leeway(tape)
-        quiet: float = tape.start
+    def _baseline_trouble(self, buffer: SampleBuffer, now_ns: int, earlier: list[Baseline]) -> str:
+        first, given = buffer.end - math.ceil(self._before_s * buffer.rate_hz), self._given
+        early, late = _leeway(buffer)
+        quiet: float = buffer.start
         if given:
             began = max(given.sent + late, self._began(given) or 0)
-            quiet = began + given.train.duration_us / 1e6 * tape.rate_hz
-        if tape.age_s(now_ns) > FRESH_S:
+            quiet = began + given.train.duration_us / 1e6 * buffer.rate_hz
+        if buffer.age_s(now_ns) > FRESH_S:
             return f"a recording that is under {FRESH_S:g} s late"
         if first - early < quiet:
             return f"{self._before_s:g} s of recording without stimulation"
@@ -189,7 +194,7 @@ class Bedside:
             resting = heart.resting(self._ecg(first))
         except Unusable as error:
             return f"a usable ECG ({error})"
-        at_s, ended_s = (first + tape.end) / 2 / tape.rate_hz, quiet / tape.rate_hz if given else None
+        at_s, ended_s = (first + buffer.end) / 2 / buffer.rate_hz, quiet / buffer.rate_hz if given else None
         if awaited := self.recovery.awaited(at_s, float(resting.bpm), ended_s, earlier):
             return awaited
         self._reference, self._guarded = resting, -math.inf
@@ -199,10 +204,10 @@ class Bedside:
 
     def _ecg(self, first: int) -> Trace:
         """Averaged down to about 1 kHz, which is plenty for beats."""
-        assert self._tape is not None
-        tape, row = self._tape, (self._spec.ecg_channel or 1) - 1
-        group = max(1, int(tape.rate_hz // 1000))
-        samples = tape.cut(first, tape.end - (tape.end - first) % group, slice(row, row + 1))
+        assert self._buffer is not None
+        buffer, row = self._buffer, (self._spec.ecg_channel or 1) - 1
+        group = max(1, int(buffer.rate_hz // 1000))
+        samples = buffer.cut(first, buffer.end - (buffer.end - first) % group, slice(row, row + 1))
         return Trace(
-            samples.reshape(-1, group).mean(axis=1, dtype=float), tape.rate_hz / group, tape.full_scale_uv
+            samples.reshape(-1, group).mean(axis=1, dtype=float), buffer.rate_hz / group, buffer.full_scale_uv
         )

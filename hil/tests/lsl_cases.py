@@ -9,7 +9,7 @@ import pylsl
 import pytest
 from namespace import confine
 
-from stimloop.daemon.recording.buffer import Tape
+from stimloop.daemon.recording.buffer import SampleBuffer
 from stimloop.daemon.recording.lsl import LslFeed
 from stimloop.daemon.study.schema import Study
 from stimloop.hil.rig.trial_rig import until
@@ -65,10 +65,10 @@ def recorded(name, unit="microvolts", keys="", spoil=lambda first: 0.0, ago_s=0.
             )
 
         until(ended)
-    tape = Tape(blocks[0][0], 10, blocks[0][1])
+    buffer = SampleBuffer(blocks[0][0], 10, blocks[0][1])
     for block, now_ns in blocks:
-        tape.add(block, now_ns)
-    return tape, zero_s
+        buffer.add(block, now_ns)
+    return buffer, zero_s
 
 
 @pytest.mark.parametrize(
@@ -85,8 +85,8 @@ def recorded(name, unit="microvolts", keys="", spoil=lambda first: 0.0, ago_s=0.
     ids=range(7),
 )
 def test_samples_are_in_microvolts(name, unit, keys, size_uv):
-    tape, _ = recorded(name, unit, keys)
-    assert tape.cut(2000, 2001)[0, 0] == pytest.approx(2000 * size_uv)
+    buffer, _ = recorded(name, unit, keys)
+    assert buffer.cut(2000, 2001)[0, 0] == pytest.approx(2000 * size_uv)
 
 
 @pytest.mark.parametrize(
@@ -105,19 +105,19 @@ def test_what_would_be_a_guess_is_refused(name, options, words):
 
 
 def test_a_late_source_is_dated_by_its_timestamps(name):
-    tape, zero_s = recorded(name, ago_s=1.5)
+    buffer, zero_s = recorded(name, ago_s=1.5)
     # By when they came, it would be 1500 samples later. Only a stall between two readings of a clock errs.
-    assert tape.position(round((zero_s + 2) * S)) == pytest.approx(2000, abs=500)
+    assert buffer.position(round((zero_s + 2) * S)) == pytest.approx(2000, abs=500)
 
 
 def test_a_late_chunk_makes_no_gap(name):
-    tape, _ = recorded(name, spoil=lambda first: max(0, 2200 - first) / RATE_HZ if first >= 2000 else 0)
-    np.testing.assert_equal(tape.cut(1500, COUNT)[0], np.arange(1500, COUNT))
+    buffer, _ = recorded(name, spoil=lambda first: max(0, 2200 - first) / RATE_HZ if first >= 2000 else 0)
+    np.testing.assert_equal(buffer.cut(1500, COUNT)[0], np.arange(1500, COUNT))
 
 
 def test_a_loss_of_40_ms_is_a_gap_of_that_length(name):
-    tape, _ = recorded(name, spoil=lambda first: None if 2000 <= first < 2040 else 0)
-    np.testing.assert_equal(tape.cut(1999, 2041)[0], [1999, *[np.nan] * 40, 2040])
+    buffer, _ = recorded(name, spoil=lambda first: None if 2000 <= first < 2040 else 0)
+    np.testing.assert_equal(buffer.cut(1999, 2041)[0], [1999, *[np.nan] * 40, 2040])
 
 
 def jitter_s(first):
@@ -140,8 +140,8 @@ def test_timestamps_that_drift_too_much_for_an_evoked_measure_are_refused(name):
 
 
 def test_a_backward_step_is_a_gap(name):
-    tape, _ = recorded(name, spoil=lambda first: -0.04 if first >= 2000 else 0)
-    np.testing.assert_equal(tape.cut(1999, 2051)[0], [1999, *[np.nan] * 50, 2050])
+    buffer, _ = recorded(name, spoil=lambda first: -0.04 if first >= 2000 else 0)
+    np.testing.assert_equal(buffer.cut(1999, 2051)[0], [1999, *[np.nan] * 50, 2050])
 
 
 def test_a_second_stream_of_the_name_is_refused_even_if_it_answers_later(name):

@@ -26,18 +26,18 @@ def placed(rate_hz, chunk_s, jitter_s, spoil=lambda at_s: 0, seed=0):
     `spoil` gives the error in the stamp of a chunk that begins then, or None to lose it.
     """
     rng, timeline, size = np.random.default_rng(seed), Timeline(rate_hz, 1), round(chunk_s * rate_hz)
-    tape = np.full(2 * LENGTH_S * rate_hz, np.nan)
+    samples = np.full(2 * LENGTH_S * rate_hz, np.nan)
     for first in range(0, LENGTH_S * rate_hz, size):
         if (error_s := spoil(first / rate_hz)) is not None:
             counts = np.arange(first, first + size)
             stamps_s = 777 + counts / rate_hz + error_s + rng.exponential(jitter_s)
             for position, rows in timeline.add(counts[:, None].astype(np.float32), stamps_s):
-                tape[position : position + len(rows)] = rows[:, 0].astype(float) / rate_hz
-    return tape[rate_hz : round((LENGTH_S - 0.5) * rate_hz)]
+                samples[position : position + len(rows)] = rows[:, 0].astype(float) / rate_hz
+    return samples[rate_hz : round((LENGTH_S - 0.5) * rate_hz)]
 
 
-def errors_s(tape, rate_hz):
-    return tape - 1 - np.arange(len(tape)) / rate_hz
+def errors_s(samples, rate_hz):
+    return samples - 1 - np.arange(len(samples)) / rate_hz
 
 
 @SOURCES
@@ -47,26 +47,26 @@ def test_jitter_and_late_chunks_make_no_gap(rate_hz, chunk_s, jitter_s, stall_s)
         return max(0, AT_S + stall_s - at_s) if at_s >= AT_S else 0
 
     for seed in range(3):
-        tape = placed(rate_hz, chunk_s, jitter_s, stalled, seed)
-        assert np.abs(errors_s(tape, rate_hz)).max() < 1e-9
+        samples = placed(rate_hz, chunk_s, jitter_s, stalled, seed)
+        assert np.abs(errors_s(samples, rate_hz)).max() < 1e-9
 
 
 @SOURCES
 @pytest.mark.parametrize("lost_s", [0.04, 0.3, 1.5])
 def test_a_loss_is_a_gap_and_what_follows_is_in_its_place(rate_hz, chunk_s, jitter_s, lost_s):
-    tape = placed(rate_hz, chunk_s, jitter_s, lambda at_s: None if AT_S <= at_s < AT_S + lost_s else 0)
-    assert np.isnan(tape[(AT_S - 1) * rate_hz :][: round(0.8 * lost_s * rate_hz)]).all()
-    assert not np.isnan(tape[-1])
-    assert np.nanmax(np.abs(errors_s(tape, rate_hz))) < 1e-9 + 2 * jitter_s
+    samples = placed(rate_hz, chunk_s, jitter_s, lambda at_s: None if AT_S <= at_s < AT_S + lost_s else 0)
+    assert np.isnan(samples[(AT_S - 1) * rate_hz :][: round(0.8 * lost_s * rate_hz)]).all()
+    assert not np.isnan(samples[-1])
+    assert np.nanmax(np.abs(errors_s(samples, rate_hz))) < 1e-9 + 2 * jitter_s
 
 
 @SOURCES
 @pytest.mark.parametrize("step_s", [0.04, 3600])
 @pytest.mark.parametrize("lasts_s", [0.1, 100])
 def test_a_backward_step_is_a_gap(rate_hz, chunk_s, jitter_s, step_s, lasts_s):
-    tape = placed(rate_hz, chunk_s, jitter_s, lambda at_s: -step_s if AT_S <= at_s < AT_S + lasts_s else 0)
-    assert np.isnan(tape[(AT_S - 1) * rate_hz :][: round(0.1 * rate_hz)]).sum() > 0.02 * rate_hz
-    assert not np.isnan(tape[-1])
+    samples = placed(rate_hz, chunk_s, jitter_s, lambda at_s: -step_s if AT_S <= at_s < AT_S + lasts_s else 0)
+    assert np.isnan(samples[(AT_S - 1) * rate_hz :][: round(0.1 * rate_hz)]).sum() > 0.02 * rate_hz
+    assert not np.isnan(samples[-1])
 
 
 @SOURCES
@@ -102,8 +102,8 @@ def test_a_heartbeat_is_not_taken_for_the_artefact_of_a_lone_pulse(artefact_uv, 
 
 @pytest.mark.parametrize("rate_hz", [250, 30_000])
 def test_exact_timestamps_show_the_loss_of_one_sample(rate_hz):
-    tape = placed(rate_hz, 0.02, 0, lambda at_s: 1 / rate_hz if at_s >= AT_S else 0)
-    assert np.flatnonzero(np.isnan(tape)).tolist() == [(AT_S - 1) * rate_hz]
+    samples = placed(rate_hz, 0.02, 0, lambda at_s: 1 / rate_hz if at_s >= AT_S else 0)
+    assert np.flatnonzero(np.isnan(samples)).tolist() == [(AT_S - 1) * rate_hz]
 
 
 @pytest.mark.parametrize(

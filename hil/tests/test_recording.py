@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from stimloop.daemon.recording.buffer import Block, Tape
+from stimloop.daemon.recording.buffer import Block, SampleBuffer
 from stimloop.daemon.recording.feeds import block_of
 from stimloop.daemon.session.journal import Journals
 from stimloop.daemon.session.replay import replay
@@ -367,15 +367,15 @@ def test_a_study_and_rig_that_cannot_be_safe_together_do_not_start(wired, study,
         wired(study, rig)
 
 
-def test_the_tape_wraps_marks_gaps_and_knows_a_backlog_for_old():
+def test_the_buffer_wraps_marks_gaps_and_knows_a_backlog_for_old():
     def block(first, count):
         return Block(first, 10, np.arange(first, first + count, dtype=np.float32)[None], None, None)
 
-    tape = Tape(block(0, 0), 1.0, 0)
+    buffer = SampleBuffer(block(0, 0), 1.0, 0)
     for first, count, at_s in ((0, 8, 0.8), (10, 5, 1.5), (14, 3, 3.7)):
-        tape.add(block(first, count), round(at_s * S))
-    np.testing.assert_equal(tape.cut(5, 18)[0], [np.nan, np.nan, 7, np.nan, np.nan, *range(10, 17), np.nan])
-    assert tape.age_s(round(3.7 * S)) == 2
+        buffer.add(block(first, count), round(at_s * S))
+    np.testing.assert_equal(buffer.cut(5, 18)[0], [np.nan, np.nan, 7, np.nan, np.nan, *range(10, 17), np.nan])
+    assert buffer.age_s(round(3.7 * S)) == 2
 
 
 def test_a_session_records_from_lab_streaming_layer(folder):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stimloop.daemon.recording.buffer import Block
-from stimloop.daemon.recording.monitor import Bedside
+from stimloop.daemon.recording.monitor import RecordingMonitor
 from stimloop.daemon.recording.readings import pulse_times_s
 from stimloop.daemon.study.recording_check import Needs
 from stimloop.daemon.study.schema import Study
@@ -27,15 +27,15 @@ def cut_of(examples, shift_s, gap_s=None):
     if gap_s is not None:
         samples_uv[:, round((SENT_S + gap_s) * RATE_HZ) :][:, :40] = np.nan
     clock = SimpleNamespace(now_ns=lambda: now_s * 10**9)
-    bedside = Bedside(study, limits, SimpleNamespace(read=lambda: blocks), clock)
+    monitor = RecordingMonitor(study, limits, SimpleNamespace(read=lambda: blocks), clock)
     blocks = [Block(0, RATE_HZ, samples_uv[:, : SENT_S * RATE_HZ], 1e4, None)]
-    bedside.watch()
-    bedside.sending(1, TRAIN)
-    while not bedside.complete():
+    monitor.watch()
+    monitor.sending(1, TRAIN)
+    while not monitor.complete():
         blocks = [Block(now_s * RATE_HZ, RATE_HZ, samples_uv[:, now_s * RATE_HZ :][:, :RATE_HZ], 1e4, None)]
         now_s += 1
-        bedside.watch()
-    return bedside.cut(), needs
+        monitor.watch()
+    return monitor.cut(), needs
 
 
 @pytest.mark.parametrize(("gap_s", "aligned"), [(-2, True), (-0.01, False), (2.03, False), (5.1, True)])
