@@ -25,6 +25,7 @@ class Delivery:
         self._gate, self._clock, self._rng = gate, clock, rng
         self.monitor: RecordingMonitor | None = None  # while the gate is held for a study that records
         self.waiting = ""  # why a proposed stimulus has not gone yet
+        self._warned = 0  # the last session to be told that its resting rhythm is near the floor
         self._not_before_ns = self._train_ends_ns = 0
         self._gate_wait = 0, 0  # a trial, and when the gate will take it
         self._break: tuple[float | None, int] = None, 0  # when the last began, by the wall, and when it ends
@@ -54,6 +55,10 @@ class Delivery:
         if monitor and (awaited := monitor.unready(session.baselines)):
             self.waiting = f"waiting for {awaited}"
             return monitor.wait_s()
+        first = not session.baselines and self._warned != journal.number
+        if monitor and first and (warning := monitor.floor_warning()):
+            self._warned = journal.number
+            raise Refusal(warning)
         id, baseline = f"{self._rng.getrandbits(96):024x}", monitor.recovery.baseline if monitor else None
         journal.note(events.Sending(trial.number, id, *baseline or ()))
         self._train_ends_ns = self._clock.now_ns() + trial.block.train.duration_us * 1000

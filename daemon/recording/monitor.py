@@ -23,7 +23,7 @@ from stimloop.service.errors import Refusal
 
 S = 10**9
 GUARD_EVERY_S, BASELINE_EVERY_S, RECOVERY_EVERY_S = 0.1, 0.5, 1.0
-PAUSE_FACTOR = 1.5  # one interval this many times the floor's is a pause in the heartbeat
+ONE_MISSED = 0.75  # what one missed beat leaves of the rate over three intervals
 FRESH_S = 0.5  # no train is sent on a recording that is older
 OVERDUE_S = 3.0  # samples that are this overdue are not coming
 SIMULATED_STRIDE_NS = S // 5
@@ -61,6 +61,7 @@ class RecordingMonitor:
         self._buffer: SampleBuffer | None = None
         self._given: Given | None = None
         self._reference: heart.Resting | None = None
+        self._lowest_bpm = math.inf  # in any baseline so far
         self._guarded = self._rested = -math.inf  # the positions when each was last worked out
         self._unready, self._unready_ns = "a recording", clock.now_ns()
         self._strode_ns = 0
@@ -93,20 +94,22 @@ class RecordingMonitor:
             max(buffer.start, buffer.end - round(self._watched_s * buffer.rate_hz)),
         )
         ecg, pulses_s, pulse_s = self._ecg(first), np.empty(0), 0.0
-        if (missing_s := np.isnan(ecg.samples).sum() / ecg.rate_hz) * 1000 > guard.max_stale_ms:
+        if np.isnan(ecg.samples).sum() / ecg.rate_hz * 1000 > guard.max_stale_ms:
             raise stale
         if self._given and (began := self._began(self._given)) is not None:
             pulses_s = pulse_times_s(self._given.train) + (began - first) / buffer.rate_hz
             pulse_s = pulse_length_s(self._given.train)
-        bpm, silent_s = heart.pulse(ecg, pulses_s, pulse_s, self._reference)
-        if bpm < guard.min_heart_rate_bpm or silent_s > PAUSE_FACTOR * 60 / guard.min_heart_rate_bpm:
-            if missing_s > 60 / self._reference.bpm:  # the beats may be in the gaps
-                raise Refusal(
-                    f"the guard tripped: {missing_s:.1f} s of the ECG is missing, so the rate is unknown"
-                )
-            seen = f"{bpm:.0f} bpm, and no beat for {silent_s:.1f} s"
-            message = f"the guard tripped: {seen}, against min_heart_rate_bpm = {guard.min_heart_rate_bpm}"
-            raise (Trip if self._given else Refusal)(message)
+        floor_bpm, now = guard.min_heart_rate_bpm, heart.pulse(ecg, pulses_s, pulse_s, self._reference)
+        if not now.below(floor_bpm):
+            return
+        if not heart.highest_pulse(ecg, pulses_s, pulse_s, self._reference).below(floor_bpm):
+            raise Refusal(
+                "the guard tripped: the ECG cannot be read, so the rate is unknown. Check the subject, then "
+                "the leads; if the heart did slow, mark that with stimloop adverse"
+            )
+        seen = f"{now.bpm:.0f} bpm, and no beat for {now.silent_s:.1f} s"
+        message = f"the guard tripped: {seen}, against min_heart_rate_bpm = {floor_bpm}"
+        raise (Trip if self._given else Refusal)(message)
 
     def wait_s(self, until_ns: int | None = None) -> float:
         """How long to sleep. A simulated clock moves in strides, each once the last is recorded."""
@@ -139,6 +142,16 @@ class RecordingMonitor:
         if self._unready and now_ns - self._unready_ns > self._spec.max_wait_s * S:
             raise Refusal(f"waited max_wait_s = {self._spec.max_wait_s:g} for {self._unready}")
         return self._unready
+
+    def floor_warning(self) -> str:
+        """Empty unless the resting rhythm is so near the floor that it could cross it unaided."""
+        if not self._guard or ONE_MISSED * self._lowest_bpm >= self._guard.min_heart_rate_bpm:
+            return ""
+        return (
+            f"at rest the heart rate falls to {self._lowest_bpm:.0f} bpm, near min_heart_rate_bpm = "
+            f"{self._guard.min_heart_rate_bpm}, so one missed beat after a train would be an adverse event. "
+            "Have the floor reviewed, or arm and resume to go on with it"
+        )
 
     def sending(self, trial: int, train: Stimulus) -> None:
         assert self._buffer is not None
@@ -198,8 +211,9 @@ class RecordingMonitor:
         if awaited := self.recovery.awaited(at_s, float(resting.bpm), ended_s, earlier):
             return awaited
         self._reference, self._guarded = resting, -math.inf
-        if self._guard and resting.bpm < self._guard.min_heart_rate_bpm:
-            return f"the heart rate of {resting.bpm:.0f} bpm to rise above min_heart_rate_bpm"
+        self._lowest_bpm = min(self._lowest_bpm, resting.lowest_bpm)
+        if self._guard and resting.lowest_bpm < self._guard.min_heart_rate_bpm:
+            return f"the heart rate to stay above min_heart_rate_bpm; it falls to {resting.lowest_bpm:.0f}"
         return ""
 
     def _ecg(self, first: int) -> Trace:

@@ -224,19 +224,41 @@ def test_a_gap_that_hides_the_beats_is_no_adverse_event(wired):
     assert adverse_events(lab) == []
 
 
-@pytest.mark.parametrize("how", ["asystole", "flat"])
-def test_a_pause_in_the_heartbeat_never_passes_as_a_flat_recording(wired, how):
+def test_a_pause_in_the_heartbeat_stops_the_train_and_is_an_adverse_event(wired):
     lab = wired(HEART)
     run(lab, 2)
     lab.until("sending")
-    began_ns = lab.world.true_ns
-    if how == "asystole":  # the stimulus artefacts go on
-        lab.wires.body.heart_stopped = True
-    else:
-        lab.wires.spoil = on_channel(0, np.zeros_like)
+    began_ns, lab.wires.body.heart_stopped = lab.world.true_ns, True  # the stimulus artefacts go on
     assert "adverse event" in lab.until()["reason"]
     assert (trials(lab)[-1].block.outcome, len(adverse_events(lab))) == ("cut_short", 1)
     assert lab.world.true_ns - began_ns < 2.7 * S
+
+
+def muscle(row):
+    """White at 1 kHz, so that the daemon's averaging leaves it."""
+    rng = np.random.default_rng(int(abs(row[0]) * 1e4))
+    return row + rng.normal(0, 1500, len(row) // 30 + 1).repeat(30)[: len(row)]
+
+
+@pytest.mark.parametrize("stopped", [False, True], ids=["beating", "stopped"])
+@pytest.mark.parametrize("change", [np.zeros_like, lambda row: 0 * row + 6389.565, muscle])
+def test_an_unreadable_ecg_stops_the_train_as_soon_but_is_no_adverse_event(wired, change, stopped):
+    lab = wired(HEART)
+    lab.until("sending")
+    began_ns = lab.world.true_ns
+    lab.wires.spoil, lab.wires.body.heart_stopped = on_channel(0, change), stopped
+    assert "the ECG cannot be read" in lab.until()["reason"]
+    assert (trials(lab)[-1].block.outcome, lab.armed(), adverse_events(lab)) == ("cut_short", False, [])
+    assert lab.world.true_ns - began_ns < 2.7 * S
+
+
+def test_a_resting_rhythm_near_the_floor_is_told_once_before_the_first_train(wired):
+    lab = wired(HEART)
+    lab.wires.body.animal.resting_bpm = 55
+    assert "near min_heart_rate_bpm = 45" in lab.until()["reason"]
+    assert (lab.rig.emitted, adverse_events(lab)) == ({}, [])
+    lab.resume()
+    assert run(lab, 2)["state"] == "running"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from stimloop.models.arrays import Floats, Ints
 
@@ -14,8 +14,11 @@ EARLY_S = 0.005  # how far an artefact may come before its stated time
 SETTLE_S = 0.008  # how long an amplifier may lag, or stay at its rail
 
 
-def find(samples: Floats, rate_hz: float) -> Ints:
-    """The first sample of each artefact. Unlike a QRS complex, it is a step, and comes on a clock."""
+def find(samples: Floats, rate_hz: float, steepest: float) -> Ints:
+    """The first sample of each artefact. Unlike a QRS complex, it is a step.
+
+    It also comes on a clock, or else stands alone and is far steeper than the ECG's own `steepest` step.
+    """
     jumps = np.abs(np.diff(samples, prepend=samples[0]))
     reach = max(2, round(SETTLE_S * rate_hz))
     tallest = maximum_filter1d(jumps, round(0.6 * rate_hz))
@@ -25,12 +28,16 @@ def find(samples: Floats, rate_hz: float) -> Ints:
     after = onsets[:, None] + np.arange(reach)
     heights = np.abs(samples[after] - samples[onsets - 2, None]).max(axis=1)
     onsets = onsets[jumps[after[:, :2]].max(axis=1) > 0.5 * heights]
-    if len(onsets) < 5:
-        return np.empty(0, np.int64)
-    periods = sliding_window_view(np.diff(onsets), 4)
-    steady = (np.ptp(periods, axis=1) <= 2) & (periods[:, 0] < MAX_PERIOD_S * rate_hz)
+    around = jumps.take(onsets[:, None] + np.arange(-8 * reach, 8 * reach), mode="clip")
+    found = around[:, 8 * reach :][:, :2].max(axis=1) > np.maximum(
+        3 * steepest, 20 * np.median(around, axis=1)
+    )
+    if len(onsets) >= 5:
+        periods = sliding_window_view(np.diff(onsets), 4)
+        steady = (np.ptp(periods, axis=1) <= 2) & (periods[:, 0] < MAX_PERIOD_S * rate_hz)
+        found |= np.convolve(steady, np.ones(5)) > 0
     # A step that starts late in a sample shows only in the next.
-    return np.asarray(onsets[np.convolve(steady, np.ones(5)) > 0] - 1)
+    return np.asarray(onsets[found] - 1)
 
 
 def remove(samples: Floats, rate_hz: float, onsets: Ints, pulse_s: float) -> None:
@@ -45,6 +52,28 @@ def remove(samples: Floats, rate_hz: float, onsets: Ints, pulse_s: float) -> Non
             _remove_train(samples, rate_hz, train - lead, lead + width, length)
             if period < tail and len(train) >= 6:
                 _remove_ripple(samples, train)
+
+
+def remove_mains(samples: Floats, rate_hz: float) -> None:
+    """Subtract hum, in place. It hides no beat, but would pass for the muscle noise that does."""
+    for mains_hz in (50, 60):
+        turn = np.exp(2j * np.pi * mains_hz / rate_hz * np.arange(len(samples)))
+        fast = samples - uniform_filter1d(samples, round(rate_hz / mains_hz))
+        hum = 2 * (uniform_filter1d(fast * turn.conj(), round(0.5 * rate_hz)) * turn).real
+        if np.median(np.abs(fast - hum)) < 0.9 * np.median(np.abs(fast)):  # and not a fast heart's harmonic
+            samples -= hum
+
+
+def remove_twitches(samples: Floats, onsets: Ints, length: int) -> None:
+    """Subtract, in place, the wave that most pulses of each polarity are followed by."""
+    for turn in (0, 1):
+        own = onsets[turn::2]
+        index = own[(own >= 0) & (own < len(samples)), None] + np.arange(length)
+        if len(index):
+            sweeps = samples.take(index, mode="clip")
+            twitch = np.median(sweeps - sweeps[:, :1], axis=0)
+            inside = index < len(samples)
+            samples[index[inside]] = (sweeps - twitch)[inside]
 
 
 def _remove_ripple(samples: Floats, onsets: Ints) -> None:

@@ -5,17 +5,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stimloop.models.arrays import Bools, Floats, Ints
-from stimloop.models.signals import artefacts, qrs
-from stimloop.models.signals.trace import Trace, Unusable, at_rail, longest_run
+from stimloop.models.arrays import Bools, Floats
+from stimloop.models.signals import artefacts, beats, qrs
+from stimloop.models.signals.trace import Trace, Unusable, at_rail, in_runs, longest_run
 from stimloop.models.signals.windows import HeartRate
 
 WORK_HZ = 2000
 MAX_GAP_S = 0.004  # too short to hide a mouse's QRS
 MAX_FLAT_S = 0.25  # a still heart leaves noise; only a dead input leaves none
-NARROW_S = 0.005  # below this scale, a bridge over a pulse can make a T wave look like a QRS
-NOISE_PEAK = 8  # noise stays under this many times its background
+NARROW_S = 0.005  # below this scale, the bridge over a pulse can take most of a QRS
+MAX_OTHER = 0.55  # of a beat's strength, for a P or T wave; more could hide a heart block
 SLACK_S = 0.05  # a recording may fall this far short of a window
+DOUBT_BPM = 2.0  # the most by which doubts about single waves may move a mean rate
+PAUSE_FACTOR = 1.5  # one interval this many times the floor's is a pause in the heartbeat
 LOCKED_COUNT, LOCKED_WITHIN_S, LOCKED_LATEST_S = 5, 0.0015, 0.08
 
 
@@ -27,16 +29,29 @@ class Change(NamedTuple):
 
 class Resting(NamedTuple):
     bpm: float
-    scale_s: float  # of the QRS filter; the rest are strengths after it
-    size: float  # a typical beat
-    other: float  # a typical P or T wave
-    threshold: float  # between the beats and everything else
-    background: float
+    lowest_bpm: float  # a floor above this would have tripped the guard
+    steepest: float  # the largest step between two samples
+    pattern: qrs.Pattern
 
 
 class Pulse(NamedTuple):
     bpm: float
     silent_s: float
+
+    @classmethod
+    def of(cls, beats_s: Floats, now_s: float) -> "Pulse":
+        """Over the last three intervals, counting the open one when that is longer."""
+        beats_s = beats_s[-4:]
+        if not len(beats_s):
+            return cls(0.0, now_s)
+        silent_s, closed_s = now_s - float(beats_s[-1]), np.diff(beats_s)
+        # With few beats, the silence before the first is an interval too, if it is the longer.
+        if len(beats_s) < 4 and beats_s[0] >= closed_s.max(initial=0):
+            closed_s = np.append(beats_s[0], closed_s)
+        return cls(60 / float(max(closed_s.mean(), np.append(closed_s, silent_s)[-3:].mean())), silent_s)
+
+    def below(self, floor_bpm: float) -> bool:
+        return self.bpm < floor_bpm or self.silent_s > PAUSE_FACTOR * 60 / floor_bpm
 
 
 class _Ecg(NamedTuple):
@@ -47,22 +62,22 @@ class _Ecg(NamedTuple):
     first_s: float
     pulses_s: Floats
 
-    @property
-    def onsets(self) -> Ints:
-        return np.rint(self.pulses_s * self.rate_hz).astype(np.int64)
-
-    def times_s(self, at: Ints) -> Floats:
-        return self.first_s + at / self.rate_hz
-
-    def part(self, start_s: float, end_s: float) -> slice:
-        return slice(max(0, round(start_s * self.rate_hz)), round(end_s * self.rate_hz))
+    def judge(self, pattern: qrs.Pattern, follow_size: bool = False) -> beats.Verdict:
+        found = qrs.waves(self.samples, self.rate_hz, pattern)
+        times_s, reach_s = found.times_s + self.first_s, 3 * pattern.scale_s + 0.003
+        dented = self.pulses_s.searchsorted(times_s + reach_s) > self.pulses_s.searchsorted(times_s - reach_s)
+        dented &= pattern.scale_s < NARROW_S
+        size = beats.local_size(found, pattern) if follow_size else pattern.size
+        return beats.judge(found._replace(times_s=times_s), pattern, dented, size)
 
 
 def beats_s(trace: Trace, pulses_s: ArrayLike = (), pulse_s: float = 0.0) -> Floats:
-    """The R peaks. Given no pulses, it looks for trains itself. It does not judge the recording."""
+    """The best guess at the R peaks. Given no pulses, it looks for trains itself. It refuses nothing."""
     ecg = _prepare(trace, pulses_s, pulse_s)
-    found = qrs.bumps(ecg.samples, ecg.rate_hz, qrs.best_scale_s(ecg.samples, ecg.rate_hz))
-    return ecg.times_s(qrs.r_peaks(found, qrs.peaks(found, qrs.THRESHOLD * qrs.local_size(found))))
+    if (pattern := qrs.learn(ecg.samples, ecg.rate_hz)) is None:
+        return np.empty(0)
+    verdict = ecg.judge(pattern, follow_size=True)
+    return verdict.times_s[verdict.likely]
 
 
 def change(
@@ -71,55 +86,60 @@ def change(
     """The mean rate in the window less that before the train. A pause is a fall, not a failure."""
     before_s = (start_s - spec.baseline_s, start_s)
     during_s = (start_s + spec.window_s[0], start_s + spec.window_s[1]) if spec.window_s else (start_s, end_s)
-    ecg = _prepare(trace, pulses_s, pulse_s)
+    ecg = _prepare(trace, pulses_s, pulse_s, _steepest(trace, *before_s))
     for span_s in (before_s, during_s):
         _check_samples(trace, ecg.pulses_s, pulse_s, *span_s)
-    found, rest = _reference(ecg, *before_s)
-    _check_noise(found, rest, ecg.part(*during_s))
-    at = qrs.with_dented(found, qrs.peaks(found, rest.threshold), ecg.onsets, _dented(rest))
-    times_s = ecg.times_s(qrs.r_peaks(found, at))
-    suspect = _twitches(ecg, found, rest) or _locked(ecg.times_s(at), ecg.pulses_s, rest).any()
-    if suspect and not _steadily_faster(times_s, ecg.pulses_s):
+    pattern = _pattern(ecg, *before_s)
+    verdict = ecg.judge(pattern)
+    suspect = _locked(verdict.times_s[verdict.likely | verdict.doubtful], ecg.pulses_s, pattern).any()
+    if suspect and not _steadily_faster(verdict.times_s[verdict.likely], ecg.pulses_s):
         raise Unusable(
             "noisy: a wave follows each pulse and passes for a beat; move the leads from the muscle"
         )
-    during_bpm = mean_bpm(times_s, *during_s)
-    return Change(rest.bpm, during_bpm, during_bpm - rest.bpm)
+    baseline_bpm, during_bpm = (_trusted_bpm(verdict, *span_s) for span_s in (before_s, during_s))
+    return Change(baseline_bpm, during_bpm, during_bpm - baseline_bpm)
 
 
 def resting(trace: Trace) -> Resting:
     """The rate with no stimulus, and what `pulse` needs to know of this ECG."""
     length_s = len(trace.samples) / trace.rate_hz
     _check_samples(trace, np.empty(0), 0.0, 0.0, length_s)
-    return _reference(_prepare(trace, (), 0.0), 0.0, length_s)[1]
+    ecg = _prepare(trace, (), 0.0)
+    pattern = _pattern(ecg, 0.0, length_s)
+    verdict = ecg.judge(pattern, follow_size=True)
+    bpm, intervals_s = _trusted_bpm(verdict, 0.0, length_s), np.diff(verdict.times_s[verdict.likely])
+    slowest_s = np.convolve(intervals_s, np.ones(3) / 3).max(initial=60 / bpm)
+    lowest_bpm = 60 / float(max(slowest_s, intervals_s.max() / PAUSE_FACTOR))
+    return Resting(bpm, lowest_bpm, _steepest(trace, 0.0, length_s), pattern)
 
 
 def pulse(trace: Trace, pulses_s: ArrayLike, pulse_s: float, reference: Resting) -> Pulse:
     """The rate at the trace's end. Whatever is not clearly a beat counts as silence."""
-    length_s = len(trace.samples) / trace.rate_hz
-    ecg = _prepare(trace, pulses_s, pulse_s)
-    found = qrs.bumps(ecg.samples, ecg.rate_hz, reference.scale_s)
-    # Noise that has grown since the reference raises the threshold. Nothing lowers it.
-    background = _background(found.strength)
-    threshold = reference.threshold
-    if background > 1.5 * reference.background:
-        threshold = max(threshold, NOISE_PEAK * background)
-    at = qrs.peaks(found, threshold)
-    edge = 3 * reference.scale_s * ecg.rate_hz  # a wave that is cut off looks sharp
-    at = at[(at > edge) & (at < len(ecg.samples) - edge) & (found.strength[at] < 5 * reference.size)]
-    if reference.scale_s < NARROW_S:
-        at = at[(found.strength[at] > 1.6 * threshold) | ~qrs.under_pulse(found, at, ecg.onsets)]
-    times_s = ecg.times_s(qrs.with_dented(found, at, ecg.onsets, _dented(reference)))
-    times_s = times_s[~_locked(times_s, ecg.pulses_s, reference)][-4:]
-    if not len(times_s):
-        return Pulse(0.0, length_s)
-    silent_s = length_s - float(times_s[-1])
-    # With few beats, the silence before the first is an interval too, if it is the longer.
-    closed_s = np.diff(times_s)
-    if len(times_s) < 4 and times_s[0] > closed_s.max(initial=0):
-        closed_s = np.append(times_s[0], closed_s)
-    interval_s = max(closed_s.mean(), np.append(closed_s, silent_s)[-3:].mean())
-    return Pulse(60 / float(interval_s), silent_s)
+    length_s, pattern = len(trace.samples) / trace.rate_hz, reference.pattern
+    ecg = _prepare(trace, pulses_s, pulse_s, reference.steepest)
+    verdict = ecg.judge(pattern)
+    times_s = _whole_s(verdict.times_s[verdict.trusted], length_s, pattern)
+    return Pulse.of(times_s[~_locked(times_s, ecg.pulses_s, pattern)], length_s)
+
+
+def highest_pulse(trace: Trace, pulses_s: ArrayLike, pulse_s: float, reference: Resting) -> Pulse:
+    """The rate if every doubt hides a beat. A slowing is real only if this shows it too."""
+    length_s, pattern = len(trace.samples) / trace.rate_hz, reference.pattern
+    ecg = _prepare(trace, pulses_s, pulse_s, reference.steepest)
+    verdict = ecg.judge(pattern)
+    if _locked(verdict.times_s[verdict.possible & ~verdict.copy], ecg.pulses_s, pattern).any():
+        length = round(min(np.diff(ecg.pulses_s).min(), 2 * LOCKED_LATEST_S) * ecg.rate_hz)
+        artefacts.remove_twitches(ecg.samples, np.rint(ecg.pulses_s * ecg.rate_hz).astype(np.int64), length)
+        verdict = ecg.judge(pattern)
+    blind = in_runs(~np.isfinite(trace.samples), MAX_GAP_S * trace.rate_hz)
+    blind |= _flat(trace.samples, min(MAX_FLAT_S, pattern.interval_s) * trace.rate_hz)
+    blind |= _clipped(trace, 0, len(blind), ecg.pulses_s, pulse_s)
+    # A beat in each blind stretch, and several in a long one.
+    step_s = pattern.interval_s / 2
+    hidden_s = step_s * np.unique(np.flatnonzero(blind) // (step_s * trace.rate_hz))
+    return Pulse.of(
+        np.union1d(_whole_s(verdict.times_s[verdict.possible], length_s, pattern), hidden_s), length_s
+    )
 
 
 def mean_bpm(times_s: Floats, start_s: float, end_s: float) -> float:
@@ -132,6 +152,41 @@ def mean_bpm(times_s: Floats, start_s: float, end_s: float) -> float:
     return 60 * len(intervals_s) / float(intervals_s.sum() + np.maximum(ends_s - intervals_s.max(), 0).sum())
 
 
+def _whole_s(times_s: Floats, length_s: float, pattern: qrs.Pattern) -> Floats:
+    """A wave that is still coming in looks sharper than it is."""
+    return times_s[times_s < length_s - 3 * pattern.scale_s]
+
+
+def _pattern(ecg: _Ecg, start_s: float, end_s: float) -> qrs.Pattern:
+    pattern = qrs.learn(_between(ecg.samples, ecg.rate_hz, start_s, end_s), ecg.rate_hz)
+    if pattern is None or not 20 <= 60 / pattern.interval_s <= 900:
+        raise Unusable("noisy: no heartbeat stands out at rest; check the ECG leads")
+    if pattern.other > MAX_OTHER:
+        raise Unusable("noisy: the waves between the beats could pass for beats; try another ECG lead")
+    return pattern
+
+
+def _trusted_bpm(verdict: beats.Verdict, start_s: float, end_s: float) -> float:
+    """The mean rate, unless doubts about single waves could move it too far."""
+    times_s, likely = verdict.times_s, verdict.likely
+    bpm, doubt_bpm = mean_bpm(times_s[likely], start_s, end_s), 0.0
+    for wave in np.flatnonzero(verdict.doubtful & (times_s >= start_s) & (times_s < end_s)):
+        otherwise = likely.copy()
+        otherwise[wave] = not likely[wave]
+        doubt_bpm += abs(mean_bpm(times_s[otherwise], start_s, end_s) - bpm)
+        if doubt_bpm > DOUBT_BPM:
+            raise Unusable(
+                f"noisy: the wave at {times_s[wave]:.2f} s may or may not be a beat; check the ECG leads"
+            )
+    for moved_s in (times_s - verdict.error_s, times_s + verdict.error_s):
+        if abs(mean_bpm(moved_s[likely], start_s, end_s) - bpm) > DOUBT_BPM:
+            raise Unusable(
+                f"noisy: the rate between {start_s:.4g} and {end_s:.4g} s depends on the exact time of one "
+                "beat; a longer window would not"
+            )
+    return bpm
+
+
 def _steadily_faster(times_s: Floats, pulses_s: Floats) -> bool:
     """A heart can fall into step with a slower train. Twitches cannot fill the time between pulses evenly."""
     intervals_s = np.diff(times_s[(times_s >= pulses_s[0]) & (times_s <= pulses_s[-1])])
@@ -140,18 +195,7 @@ def _steadily_faster(times_s: Floats, pulses_s: Floats) -> bool:
     )
 
 
-def _twitches(ecg: _Ecg, found: qrs.Bumps, rest: Resting) -> bool:
-    """Whether most pulses of one polarity are followed by a wave that could at times be taken for a beat."""
-    if len(ecg.onsets) < 2 * LOCKED_COUNT:
-        return False
-    lags = np.arange(min(np.diff(ecg.onsets).min(), LOCKED_LATEST_S * ecg.rate_hz), dtype=np.int64)
-    after = found.strength[np.clip(ecg.onsets[:, None] + lags, 0, len(found.strength) - 1)]
-    typical = np.array([np.quantile(after[turn::2], 0.2, axis=0) for turn in (0, 1)])
-    # It must stand out by latency too, which the heart's own waves in a fast train do not.
-    return bool(typical.max(initial=0) > max(0.7 * rest.threshold, 3 * typical.min(initial=np.inf)))
-
-
-def _locked(times_s: Floats, pulses_s: Floats, rest: Resting) -> Bools:
+def _locked(times_s: Floats, pulses_s: Floats, pattern: qrs.Pattern) -> Bools:
     """Which peaks keep one latency after the pulses, too densely for chance: a twitch, and not the heart."""
     locked = np.zeros(len(times_s), bool)
     if len(pulses_s) < LOCKED_COUNT:
@@ -159,7 +203,7 @@ def _locked(times_s: Floats, pulses_s: Floats, rest: Resting) -> Bools:
     period_s = float(np.median(np.diff(pulses_s)))
     latencies_s = times_s - pulses_s[np.maximum(pulses_s.searchsorted(times_s) - 1, 0)]
     # It may follow only one polarity, or be thinned out by the detector to a rate that is still too high.
-    slowest_s = max(2.2 * period_s, 60 / rest.bpm / 1.3)
+    slowest_s = max(2.2 * period_s, pattern.interval_s / 1.3)
     during = (latencies_s > 0) & (latencies_s <= min(period_s, LOCKED_LATEST_S))
     for latency_s in np.unique(latencies_s[during].round(3)):
         alike = np.flatnonzero(during & (np.abs(latencies_s - latency_s) <= LOCKED_WITHIN_S))
@@ -168,7 +212,17 @@ def _locked(times_s: Floats, pulses_s: Floats, rest: Resting) -> Bools:
     return locked
 
 
-def _prepare(trace: Trace, pulses_s: ArrayLike, pulse_s: float) -> _Ecg:
+def _between(samples: Floats, rate_hz: float, start_s: float, end_s: float) -> Floats:
+    return samples[max(0, round(start_s * rate_hz)) : max(0, round(end_s * rate_hz))]
+
+
+def _steepest(trace: Trace, start_s: float, end_s: float) -> float:
+    part = trace._replace(samples=_between(trace.samples, trace.rate_hz, start_s, end_s))
+    return float(np.abs(np.diff(_thinned(part).samples)).max(initial=0))
+
+
+def _thinned(trace: Trace) -> Trace:
+    """A copy at the working rate, with its gaps bridged."""
     # A plain mean, unlike a sharper filter, does not spread an artefact.
     step = max(1, int(trace.rate_hz / WORK_HZ))
     rate_hz, count = trace.rate_hz / step, len(trace.samples) // step
@@ -180,84 +234,53 @@ def _prepare(trace: Trace, pulses_s: ArrayLike, pulse_s: float) -> _Ecg:
     elif not known.all():
         samples = np.interp(np.arange(count), np.flatnonzero(known), samples[known])
     samples -= samples[0]
+    return Trace(samples, rate_hz)
+
+
+def _prepare(trace: Trace, pulses_s: ArrayLike, pulse_s: float, steepest: float = np.inf) -> _Ecg:
+    samples, rate_hz, _ = _thinned(trace)
     times_s = np.asarray(pulses_s, dtype=np.float64)
     if len(times_s):
         # A little early, for an error in the times.
         onsets = np.floor(times_s * rate_hz - 0.5).astype(np.int64)
     else:
-        onsets = artefacts.find(samples, rate_hz)
+        onsets = artefacts.find(samples, rate_hz, steepest)
         times_s = onsets / rate_hz
     artefacts.remove(samples, rate_hz, onsets, pulse_s)
-    return _Ecg(samples, rate_hz, (step - 1) / 2 / trace.rate_hz, times_s)
-
-
-def _reference(ecg: _Ecg, start_s: float, end_s: float) -> tuple[qrs.Bumps, Resting]:
-    part = ecg.part(start_s, end_s)
-    found = qrs.bumps(ecg.samples, ecg.rate_hz, qrs.best_scale_s(ecg.samples[part], ecg.rate_hz))
-    own = found._replace(wave=found.wave[part], strength=found.strength[part])
-    at = qrs.peaks(own, qrs.THRESHOLD * float(np.median(qrs.block_peaks(own.strength, ecg.rate_hz))))
-    if len(at) < 2:
-        raise Unusable("flat: no heartbeat shows at rest; check the ECG leads")
-    size = float(np.median(own.strength[at]))
-    # The threshold must clear the P and T waves, which outlive the QRS in a heart block.
-    between = own.strength.copy()
-    reach = round(6 * found.scale_s * ecg.rate_hz)
-    between[np.clip(at[:, None] + np.arange(-reach, reach + 1), 0, len(between) - 1)] = 0
-    other = float(np.median(np.maximum.reduceat(between, at)[:-1]))
-    threshold = min(max(qrs.THRESHOLD * size, 1.6 * other), 0.6 * size)
-    times_s = ecg.times_s(qrs.r_peaks(own, qrs.peaks(own, threshold)) + part.start)
-    rest = Resting(
-        mean_bpm(times_s, start_s, end_s), found.scale_s, size, other, threshold, _background(own.strength)
-    )
-    _check_noise(found, rest, part)
-    if not 20 <= rest.bpm <= 900:
-        raise Unusable(f"noisy: {rest.bpm:.0f} bpm at rest is not a heartbeat; check the ECG leads")
-    return found, rest
-
-
-def _dented(rest: Resting) -> float:
-    """The least that may remain of a beat after a pulse is cut out of it."""
-    return max(1.4 * rest.other, 0.1 * rest.size)
-
-
-def _background(strength: Floats) -> float:
-    """The lower quartile, which falls between beats even at the fastest rates."""
-    quarter = len(strength) // 4
-    return float(np.partition(strength, quarter)[quarter])
-
-
-def _check_noise(found: qrs.Bumps, rest: Resting, part: slice) -> None:
-    own = found._replace(strength=found.strength[part])
-    blocks = np.array_split(own.strength, max(1, round(len(own.strength) / found.rate_hz)))
-    if (background := max(map(_background, blocks))) > 0.2 * rest.size:
-        raise Unusable("noisy: beats do not stand out from the background; check the ECG leads")
-    heights = own.strength[qrs.peaks(own, 0.75 * rest.threshold)]
-    odd = int(rest.threshold > NOISE_PEAK * background)  # a quiet ECG may have one odd beat
-    if (doubtful := int(np.sum(heights < 1.3 * rest.threshold))) > max(odd, 0.1 * len(heights)):
-        raise Unusable(
-            f"noisy: {doubtful} of {len(heights)} peaks may or may not be beats; check the ECG leads"
-        )
+    artefacts.remove_mains(samples, rate_hz)
+    return _Ecg(samples, rate_hz, (1 / rate_hz - 1 / trace.rate_hz) / 2, times_s)
 
 
 def _check_samples(trace: Trace, pulses_s: Floats, pulse_s: float, start_s: float, end_s: float) -> None:
     rate_hz, length_s = trace.rate_hz, len(trace.samples) / trace.rate_hz
     first = max(0, round(start_s * rate_hz))
-    samples = trace.samples[first : max(0, round(end_s * rate_hz))]
+    samples = _between(trace.samples, rate_hz, start_s, end_s)
     where = f"between {start_s:.4g} and {end_s:.4g} s"
     if start_s < -SLACK_S or end_s > length_s + SLACK_S or len(samples) < SLACK_S * rate_hz:
         raise Unusable(f"gapped: the ECG is needed {where}, and runs from 0 to {length_s:.4g} s")
     missing = ~np.isfinite(samples)
     if longest_run(missing) > MAX_GAP_S * rate_hz or np.count_nonzero(missing) > 0.01 * len(samples):
         raise Unusable(f"gapped: {np.count_nonzero(missing) / rate_hz:.3g} s of ECG is missing {where}")
-    coarse = samples[:: max(1, int(rate_hz / WORK_HZ))]
-    still = longest_run(coarse[1:] == coarse[:-1]) + 1
-    flat = still >= min(MAX_FLAT_S * rate_hz / len(samples), 1) * len(coarse)
-    railed_s = (first + np.flatnonzero(at_rail(samples, trace.full_scale, max(3, 0.002 * rate_hz)))) / rate_hz
-    early_s = 2 / min(rate_hz, WORK_HZ)
-    onsets_s = np.append(-np.inf, pulses_s - early_s)
-    since_s = railed_s - onsets_s[np.searchsorted(onsets_s, railed_s, side="right") - 1]
-    clipped = np.count_nonzero(since_s > pulse_s + artefacts.SETTLE_S + 2 * early_s) > 0.002 * rate_hz
+    flat = _flat(samples, min(MAX_FLAT_S * rate_hz, len(samples))).any()
+    clipped = (
+        np.count_nonzero(_clipped(trace, first, first + len(samples), pulses_s, pulse_s)) > 0.002 * rate_hz
+    )
     if clipped and (trace.full_scale or not flat):
         raise Unusable(f"clipped: the ECG reaches the amplifier's limit {where}; lower the gain")
     if flat:
         raise Unusable(f"flat: the ECG stops changing {where}; check the leads")
+
+
+def _flat(samples: Floats, least: float) -> Bools:
+    return in_runs(np.append(False, samples[1:] == samples[:-1]), least - 1)
+
+
+def _clipped(trace: Trace, first: int, end: int, pulses_s: Floats, pulse_s: float) -> Bools:
+    """Which of these samples are at the rail, other than just after a pulse."""
+    rate_hz = trace.rate_hz
+    railed = at_rail(trace.samples[first:end], trace.full_scale, max(3, 0.002 * rate_hz))
+    railed_s, early_s = (first + np.flatnonzero(railed)) / rate_hz, 2 / min(rate_hz, WORK_HZ)
+    onsets_s = np.append(-np.inf, pulses_s - early_s)
+    since_s = railed_s - onsets_s[np.searchsorted(onsets_s, railed_s, side="right") - 1]
+    railed[railed] = since_s > pulse_s + artefacts.SETTLE_S + 2 * early_s
+    return railed

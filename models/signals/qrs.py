@@ -1,4 +1,4 @@
-"""A QRS detector that takes its time scale from the ECG, so that it needs no species."""
+"""The waves of an ECG, and what its beats are like. The time scale comes from the ECG, not from a species."""
 
 import math
 from functools import lru_cache
@@ -9,96 +9,191 @@ from scipy.ndimage import maximum_filter1d, median_filter, uniform_filter1d
 
 from stimloop.models.arrays import Bools, Floats, Ints
 
-SCALES_S = (0.002, 0.003, 0.0045, 0.007, 0.01, 0.014)  # from a mouse's R wave to a person's
+SCALES_S = (0.014, 0.01, 0.007, 0.0045, 0.003, 0.002)  # from a person's QRS to a mouse's
 BLOCK_S = 2.0  # holds a beat at 30 bpm
-THRESHOLD = 0.3  # of a typical beat's strength
+DISTINCT = 4.0  # a clarity that noise seldom reaches
+ALIKE = 0.9  # the correlation at which two waves have one shape
+MIN_SCALES = 36  # in an interval: a QRS takes much the same share of it in every species
+BLUNT = 0.4  # a sharpness that P and T waves stay under, and few QRS complexes do
+LATEST_T_S = 0.38  # after its beat
+MAX_SHAPES = 32
 
 
-class Bumps(NamedTuple):
-    """An ECG filtered at one scale."""
+class Pattern(NamedTuple):
+    """What one subject's ECG is like at rest."""
 
-    wave: Floats
-    strength: Floats  # the wave's envelope
-    rate_hz: float
-    scale_s: float
+    scale_s: float  # of the filter that gives a wave its strength
+    interval_s: float
+    size: float  # the strength of a smallish beat
+    other: float  # that of a typical P or T wave, as a share of its beat's
+    shapes: Floats  # of some beats, one in each row, the most typical first
 
     @property
-    def refractory(self) -> int:
-        return round(min(max(16 * self.scale_s, 0.05), 0.2) * self.rate_hz)
+    def above_other(self) -> float:
+        """The share of a beat's strength that no P or T wave should reach."""
+        return min(1.6 * self.other, 0.7)
 
 
-def bumps(samples: Floats, rate_hz: float, scale_s: float) -> Bumps:
-    wave = _filtered(samples, scale_s * rate_hz)
-    power = uniform_filter1d(wave**2, 2 * round(2 * scale_s * rate_hz) + 1)
-    return Bumps(wave, np.sqrt(np.maximum(power, 0)), rate_hz, scale_s)
+class Waves(NamedTuple):
+    """Everything that might be a beat, in order of time."""
+
+    times_s: Floats
+    strength: Floats
+    clarity: Floats  # strength over the noise around it
+    smoothness: Floats  # strength over the fine noise under it alone
+    sharpness: Floats  # strength at half the scale, over strength
+    shapes: Floats
+    cut_off: Bools  # by an end of the trace
 
 
-def best_scale_s(samples: Floats, rate_hz: float) -> float:
-    """The scale of the tallest sharp wave. Fine scales are favoured, so that a tall T wave does not win."""
-
-    def score(scale_s: float) -> float:
-        wave = np.abs(_filtered(samples, scale_s * rate_hz))
-        return float(np.median(block_peaks(wave, rate_hz)) - 4 * np.median(wave[::4])) / math.sqrt(scale_s)
-
-    # Half as wide again, to take in the wider ectopic beats.
-    return 1.5 * max(
-        [scale_s for scale_s in SCALES_S[:-1] if scale_s * rate_hz >= 1] + [SCALES_S[-1]], key=score
+def learn(samples: Floats, rate_hz: float) -> Pattern | None:
+    """None if no wave stands out and recurs."""
+    if (rough := _survey(samples, rate_hz)) is None:
+        return None
+    found = waves(samples, rate_hz, rough)
+    blocks = (found.times_s / BLOCK_S).astype(int)
+    tallest = np.zeros(blocks.max(initial=0) + 1)
+    np.maximum.at(tallest, blocks, found.strength)
+    nearby = np.maximum(median_filter(tallest, 5, mode="mirror")[blocks], 0.5 * rough.size)
+    # Low enough for the normal beats among tall ectopic ones.
+    least = np.maximum(0.2 * nearby, rough.above_other * np.minimum(nearby, rough.size))
+    beats = (
+        (found.strength > least) & (found.clarity > DISTINCT) & ~found.cut_off & ~p_or_t(found, rough, 0.5)
+    )
+    beats[beats] = ~_blunter(found.times_s[beats], found.sharpness[beats])
+    if beats.sum() < 2:
+        return None
+    shapes = found.shapes[beats][:: math.ceil(beats.sum() / MAX_SHAPES)]
+    likeness = shapes @ shapes.T
+    order = np.argsort(-likeness.sum(axis=0))
+    order = order[(likeness > ALIKE).sum(axis=0)[order] > 1]
+    if not len(order):
+        return None
+    return rough._replace(
+        interval_s=float(np.median(np.diff(found.times_s[beats]))),
+        size=float(np.quantile(found.strength[beats], 0.3)),
+        shapes=shapes[order],
     )
 
 
-def block_peaks(values: Floats, rate_hz: float) -> Floats:
-    blocks = max(1, int(len(values) / rate_hz / BLOCK_S))
-    return np.maximum.reduceat(values, np.arange(blocks) * len(values) // blocks)
+def waves(samples: Floats, rate_hz: float, pattern: Pattern) -> Waves:
+    scale = pattern.scale_s * rate_hz
+    wave = _filtered(samples, scale)
+    strength = _envelope(wave, scale)
+    refractory_s = min(0.35 * pattern.interval_s, 20 * pattern.scale_s, 0.17)
+    at = _peaks(strength, round(refractory_s * rate_hz), 0.04 * pattern.size)
+
+    # Steady noise shows on either side of a wave. A short burst shows under it, at a finer scale.
+    beside = _median_around(strength, at, round(25 * scale))
+    under = _median_around(np.abs(_filtered(samples, max(scale / 4, 0.8))), at, round(10 * scale))
+    beside, under = np.maximum([beside, under], 1e-3 * pattern.size)
+    clarity = strength[at] / np.sqrt(beside * np.maximum(under, beside / 2))
+
+    near = np.clip(_around(at, round(2 * scale)), 0, len(wave) - 1)
+    extremes = near[np.arange(len(at)), np.abs(wave[near]).argmax(axis=1)]
+    shapes = _filtered(samples, scale / 1.5).take(_around(extremes, round(5 * scale)), mode="clip")
+    shapes /= np.maximum(np.linalg.norm(shapes, axis=1, keepdims=True), np.finfo(float).tiny)
+    cut_off = (extremes < 6 * scale) | (len(samples) - extremes < 3 * scale)
+    return Waves(
+        extremes / rate_hz,
+        strength[at],
+        clarity,
+        strength[at] / under,
+        _sharpness(samples, scale, strength, at),
+        shapes,
+        cut_off,
+    )
 
 
-def local_size(found: Bumps) -> Floats:
-    """A typical beat's strength at each sample. It has a floor, so that a pause stays a pause."""
-    tops = block_peaks(found.strength, found.rate_hz)
-    sizes = np.maximum(median_filter(tops, 5, mode="mirror"), 0.4 * np.quantile(tops, 0.75))
-    count = len(found.strength)
-    centres = (np.arange(len(tops)) + 0.5) * count / len(tops)
-    return np.asarray(np.interp(np.arange(count), centres, sizes))
+def p_or_t(found: Waves, pattern: Pattern, share: float) -> Bools:
+    """The waves that lie where a neighbour's P or T would, with under this share of its strength."""
+    before, after = in_place_of_p_and_t(found, pattern)
+    strength, most = found.strength, max(share, pattern.above_other)
+    flags = before & (strength < most * np.roll(strength, -1)) | after & (
+        strength < most * np.roll(strength, 1)
+    )
+    # An ectopic beat has a large T wave, and no true beat comes so soon.
+    soon = np.diff(found.times_s, prepend=-np.inf) < min(0.5 * pattern.interval_s, 0.3)
+    return np.asarray(flags | soon & (strength < 0.5 * np.roll(strength, 1)))
 
 
-def peaks(found: Bumps, threshold: Floats | float) -> Ints:
-    """The peaks of strength above the threshold, less those that are a stronger beat's P or T wave."""
-    strength, refractory = found.strength, found.refractory
-    at = np.flatnonzero((strength > threshold) & (strength == maximum_filter1d(strength, 2 * refractory + 1)))
-    at = at[np.diff(at, prepend=-refractory - 1) > refractory]
-    heights, near = strength[at], np.diff(at) < 2 * refractory
-    keep = np.ones(len(at), bool)
-    keep[1:] &= ~(near & (heights[1:] < 0.5 * heights[:-1]))
-    keep[:-1] &= ~(near & (heights[:-1] < 0.5 * heights[1:]))
-    return at[keep]
+def in_place_of_p_and_t(found: Waves, pattern: Pattern) -> tuple[Bools, Bools]:
+    """The waves that lie where the next one's P wave would, and those where the last one's T wave would."""
+    gaps_s = np.diff(found.times_s, prepend=-np.inf, append=np.inf)
+    before = gaps_s[1:] < min(0.45 * pattern.interval_s, 0.28)
+    return before, gaps_s[:-1] < min(0.6 * pattern.interval_s, LATEST_T_S)
 
 
-def with_dented(found: Bumps, at: Ints, onsets: Ints, threshold: float) -> Ints:
-    """Add the weak peaks that lie under a pulse just where the rhythm lacks a beat."""
-    if len(at) < 4:
-        return at
-    intervals = np.diff(at)
-    usual = median_filter(intervals, 7, mode="mirror")
-    weak = peaks(found, threshold)
-    weak = weak[(weak > at[0]) & (weak < at[-1])]
-    gap = np.searchsorted(at, weak) - 1
-    due = np.minimum(weak - at[gap], at[gap + 1] - weak) > 0.7 * usual[gap]
-    return np.union1d(at, weak[due & under_pulse(found, weak, onsets) & (intervals[gap] < 3.5 * usual[gap])])
+def _survey(samples: Floats, rate_hz: float) -> Pattern | None:
+    """A first pattern, with no shapes, from the tallest of the sharp waves."""
+    strengths = {
+        scale_s: _envelope(_filtered(samples, scale_s * rate_hz), scale_s * rate_hz)
+        for scale_s in SCALES_S
+        if scale_s * rate_hz >= 1.5
+    }
+    # The QRS is the sharpest wave that recurs, though it may not be the tallest.
+    places = []
+    for scale_s, strength in strengths.items():
+        blocks = max(1, int(len(strength) / rate_hz / BLOCK_S))
+        tallest = float(np.median(np.maximum.reduceat(strength, np.arange(blocks) * len(strength) // blocks)))
+        at = _peaks(strength, round(max(14 * scale_s, 0.045) * rate_hz), 0.5 * tallest)
+        at = at[~_blunter(at / rate_hz, _sharpness(samples, scale_s * rate_hz, strength, at))]
+        if len(at) >= 2:
+            own = _measure(strength, rate_hz, scale_s, at)
+            if scale_s < own.interval_s / MIN_SCALES:
+                places.append((max(own.other, 0.35), scale_s, at))
+    if not places:
+        return None
+    at = min(places, key=lambda place: place[:2])[2]
+    patterns = [_measure(strength, rate_hz, scale_s, at) for scale_s, strength in strengths.items()]
+    # The widest filter passes the least muscle noise and the most ectopic beats, but also the most T wave.
+    fitting = [each for each in patterns if each.scale_s < each.interval_s / MIN_SCALES]
+    return min(fitting, key=lambda each: max(each.other, 0.25) / math.sqrt(each.scale_s))
 
 
-def under_pulse(found: Bumps, at: Ints, onsets: Ints) -> Bools:
-    reach = (3 * found.scale_s + 0.003) * found.rate_hz
-    return np.searchsorted(onsets, at + reach) > np.searchsorted(onsets, at - reach)
+def _measure(strength: Floats, rate_hz: float, scale_s: float, at: Ints) -> Pattern:
+    """The strength at these beats, and at the places of their P and T waves."""
+    # By the longer intervals, so that a T wave that was taken for a beat counts as a T wave too.
+    interval_s, long_s = (np.quantile(np.diff(at), [0.5, 0.75]) / rate_hz).tolist()
+    lags_s = np.arange(-min(0.6 * long_s, 0.35), min(0.6 * long_s, LATEST_T_S), 1 / rate_hz)
+    own = (lags_s > -min(0.14 * interval_s, 0.1)) & (lags_s < min(0.2 * interval_s, 0.16))
+    index = at[:, None] + np.rint(lags_s * rate_hz).astype(int)
+    sizes = strength.take(index[:, own], mode="clip").max(axis=1)
+    crests = np.where(strength == maximum_filter1d(strength, 3), strength, 0)
+    others = crests.take(index[:, ~own], mode="clip").max(axis=1) / np.maximum(sizes, np.finfo(float).tiny)
+    return Pattern(scale_s, interval_s, float(np.median(sizes)), float(np.median(others)), np.empty(0))
 
 
-def r_peaks(found: Bumps, at: Ints) -> Ints:
-    """Move each beat to its extreme, on the side that most beats point to."""
-    if not len(at):
-        return at
-    reach = round(2 * found.scale_s * found.rate_hz)
-    index = np.clip(at[:, None] + np.arange(-reach, reach + 1), 0, len(found.wave) - 1)
-    waves = found.wave[index]
-    sign = 1 if np.median(waves.max(axis=1) + waves.min(axis=1)) >= 0 else -1
-    return np.asarray(index[np.arange(len(at)), (sign * waves).argmax(axis=1)])
+def _blunter(times_s: Floats, sharpness: Floats) -> Bools:
+    """The tall waves that are a close neighbour's P or T, by their width."""
+    flags, near = np.zeros(len(times_s), bool), np.diff(times_s) < LATEST_T_S
+    flags[1:] |= near & (sharpness[1:] < 0.8 * sharpness[:-1])
+    flags[:-1] |= near & (sharpness[:-1] < 0.8 * sharpness[1:])
+    return flags & (sharpness < BLUNT)
+
+
+def _sharpness(samples: Floats, scale: float, strength: Floats, at: Ints) -> Floats:
+    finer = _envelope(_filtered(samples, max(scale / 2, 0.8)), scale)
+    return np.asarray(finer[at] / strength[at])
+
+
+def _peaks(strength: Floats, refractory: int, least: float) -> Ints:
+    at = np.flatnonzero((strength > least) & (strength == maximum_filter1d(strength, 2 * refractory + 1)))
+    return at[np.diff(at, prepend=-refractory - 1) > refractory]
+
+
+def _around(at: Ints, reach: int) -> Ints:
+    return at[:, None] + np.arange(-reach, reach + 1)
+
+
+def _median_around(values: Floats, at: Ints, reach: int) -> Floats:
+    """Near an end, the stretch is moved inwards."""
+    centres = np.clip(at, reach, len(values) - 1 - reach)
+    return np.asarray(np.median(values.take(_around(centres, reach), mode="clip"), axis=1))
+
+
+def _envelope(wave: Floats, scale: float) -> Floats:
+    return np.asarray(np.sqrt(np.maximum(uniform_filter1d(wave**2, 2 * round(2 * scale) + 1), 0)))
 
 
 def _filtered(samples: Floats, scale: float) -> Floats:

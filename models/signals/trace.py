@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stimloop.models.arrays import Bools, Floats
+from stimloop.models.arrays import Bools, Floats, Ints
 
 
 class Unusable(ValueError):
@@ -19,9 +19,21 @@ class Trace(NamedTuple):
     full_scale: float | None = None  # the size at which the amplifier clips, if known
 
 
+def _runs(flags: Bools) -> Ints:
+    """The start and the end of each unbroken run, in a row."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
 def longest_run(flags: Bools) -> int:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return int((edges[1::2] - edges[::2]).max(initial=0))
+    return int(np.diff(_runs(flags)).max(initial=0))
+
+
+def in_runs(flags: Bools, least: float) -> Bools:
+    """The flags that stand in an unbroken run of at least this many."""
+    kept, runs = np.zeros(len(flags), bool), _runs(flags)
+    for first, end in runs[runs[:, 1] - runs[:, 0] >= least]:
+        kept[first:end] = True
+    return kept
 
 
 def at_rail(samples: Floats, full_scale: float | None, plateau: float) -> Bools:
