@@ -76,15 +76,13 @@ def stimulate(trace: Trace, start_s: float, height: float, rng: np.random.Genera
 
 
 def add_muscle(trace: Trace, start_s: float, height: float, rng: np.random.Generator) -> None:
-    """Noise from 5-30 Hz up to 60-150 Hz, with an SD of 0.03-0.6 of the QRS: steady, or in bursts."""
+    """Noise from 5-30 Hz up to 60-150 Hz, with an SD of 0.03-0.6 of the QRS: steady, or in bursts of 0.05-1 s."""
     part = trace.samples[round(start_s * trace.rate_hz) :]
     band = butter(2, (rng.uniform(5, 30), rng.uniform(60, 150)), "bandpass", fs=trace.rate_hz, output="sos")
     noise = sosfilt(band, rng.normal(size=len(part)))
     noise *= height * 0.03 * 20 ** rng.random() / noise.std()
     if rng.random() < 0.5:
-        noise *= np.maximum(
-            np.sin(2 * np.pi * rng.uniform(0.3, 1.5) * np.arange(len(part)) / trace.rate_hz), 0
-        )
+        noise[np.arange(len(part)) / trace.rate_hz * rng.uniform(0.5, 2) % 1 > rng.uniform(0.1, 0.5)] = 0
     part += noise
 
 
@@ -195,7 +193,7 @@ def due_s(beats_s: Floats, floor_bpm: float, length_s: float) -> float:
 
 
 def guard_counts(
-    record: Record, pause: str | None, muscle: bool, every_s: float = 30, seed: int = 0
+    record: Record, pause: str | None, muscle: bool, every_s: float, seed: int = 0
 ) -> Counter[str]:
     """A train, and the guard. A pause begins a second into the train."""
     counts, rng, height, interval_s = Counter[str](), record.rng(seed), record.height, record.interval_s
@@ -253,7 +251,10 @@ def main() -> None:
             print(f"  changes, baseline {baseline_s} s, muscle noise {muscle}: {dict(total)}")
         for pause in (None, *PAUSES):
             for muscle in (False, True):
-                total = sum((guard_counts(record, pause, muscle) for record in chosen), Counter[str]())
+                every_s = 30 if pause or muscle else 7  # so that the guard sees all of the unaltered record
+                total = sum(
+                    (guard_counts(record, pause, muscle, every_s) for record in chosen), Counter[str]()
+                )
                 print(f"  guard, {pause or 'no pause'}, muscle noise {muscle}: {dict(total)}", flush=True)
     if split == "held-out":
         print(

@@ -14,6 +14,7 @@ SAME, SIMILAR = (
     0.97,
     0.8,
 )  # correlations with a resting beat: one that no P wave has, and one that noise leaves
+ROUGH = 0.2  # a roughness that a burst of muscle noise passes, however short
 GAP = 1.4  # an interval of this many usual ones may lack a beat
 
 
@@ -37,7 +38,9 @@ def judge(found: Waves, pattern: Pattern, dented: Bools, size: Floats | float) -
     likeness = correlations.max(axis=1)
     full, tall = share > max(FULL, pattern.above_other), share > max(TALL, pattern.above_other)
     alike, similar = likeness > ALIKE, (likeness > SIMILAR) & full
-    clear = np.where(alike, clarity > CLEAR_IF_ALIKE, np.minimum(clarity, found.smoothness) > CLEAR)
+    smooth = dented | (found.roughness < np.where(alike, 1.5 * ROUGH, ROUGH))
+    distinct = smooth & (clarity > DISTINCT)
+    clear = np.where(alike, clarity > CLEAR_IF_ALIKE, clarity > CLEAR) & (smooth | (likeness > SAME))
     copy = (likeness > SAME) & clear  # of a resting beat, at any size
     # A normal beat may be dwarfed by an ectopic neighbour, so its shape outranks its place.
     eligible = (~p_or_t(found, pattern, TALL) | (alike & full) | (copy & tall)) & (~found.cut_off | similar)
@@ -50,16 +53,18 @@ def judge(found: Waves, pattern: Pattern, dented: Bools, size: Floats | float) -
     shrunken = copy & (share > max(WEAK, pattern.above_other))
     sure = eligible & ~early & (shrunken | (full & clear & (alike | (share < 6))))
 
-    likely = sure | (eligible & ~early & tall & (clarity > DISTINCT))
+    likely = sure | (eligible & ~early & tall & distinct)
     extra = _extra(times_s, likely, pattern)
     merit = np.minimum(share, 1) * (1 + likeness) * clarity
     likely = _fill(times_s, sure | (likely & (clear | ~extra)), possible & (merit > FAINT), merit, pattern)
 
     since_s, until_s, usual_s = _intervals_s(times_s, sure, pattern)
     bracketed = since_s + until_s < 3.5 * usual_s
-    trusted = sure | (likely & bracketed & ~early & (((tall | dented) & clear) | (similar & (clarity > 3))))
+    trusted = sure | (
+        likely & bracketed & ~early & (((tall | dented) & clear) | (alike & full & (clarity > 3)))
+    )
 
-    taken_in_doubt = likely & ~trusted & ~(full & ~early & (clarity > DISTINCT))
+    taken_in_doubt = likely & ~trusted & ~(full & ~early & distinct)
     suspicious = full | _in_gap(times_s, likely, pattern)
     left_in_doubt = possible & ~likely & (clarity > np.where(suspicious, FAINT, DISTINCT))
     intruding = likely & extra & ~(alike & full)

@@ -40,7 +40,7 @@ class Waves(NamedTuple):
     times_s: Floats
     strength: Floats
     clarity: Floats  # strength over the noise around it
-    smoothness: Floats  # strength over the fine noise under it alone
+    roughness: Floats  # the finest detail within it, over strength
     sharpness: Floats  # strength at half the scale, over strength
     shapes: Floats
     cut_off: Bools  # by an end of the trace
@@ -85,20 +85,23 @@ def waves(samples: Floats, rate_hz: float, pattern: Pattern) -> Waves:
 
     # Steady noise shows on either side of a wave. A short burst shows under it, at a finer scale.
     beside = _median_around(strength, at, round(25 * scale))
-    under = _median_around(np.abs(_filtered(samples, max(scale / 4, 0.8))), at, round(10 * scale))
+    fine = np.abs(_filtered(samples, max(scale / 4, 0.8)))
+    under = _median_around(fine, at, round(10 * scale))
     beside, under = np.maximum([beside, under], 1e-3 * pattern.size)
     clarity = strength[at] / np.sqrt(beside * np.maximum(under, beside / 2))
 
     near = np.clip(_around(at, round(2 * scale)), 0, len(wave) - 1)
     extremes = near[np.arange(len(at)), np.abs(wave[near]).argmax(axis=1)]
-    shapes = _filtered(samples, scale / 1.5).take(_around(extremes, round(5 * scale)), mode="clip")
+    within = _around(extremes, round(5 * scale))
+    roughness = np.quantile(fine.take(within, mode="clip"), 0.6, axis=1) / strength[at]
+    shapes = _filtered(samples, scale / 1.5).take(within, mode="clip")
     shapes /= np.maximum(np.linalg.norm(shapes, axis=1, keepdims=True), np.finfo(float).tiny)
     cut_off = (extremes < 6 * scale) | (len(samples) - extremes < 3 * scale)
     return Waves(
         extremes / rate_hz,
         strength[at],
         clarity,
-        strength[at] / under,
+        roughness,
         _sharpness(samples, scale, strength, at),
         shapes,
         cut_off,
