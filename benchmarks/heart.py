@@ -249,6 +249,8 @@ def main() -> None:
         for baseline_s, muscle in ((10, False), (4, False), (10, True)):
             total = sum((trial_counts(record, baseline_s, muscle) for record in chosen), Counter[str]())
             print(f"  changes, baseline {baseline_s} s, muscle noise {muscle}: {dict(total)}")
+        total = sum((trial_counts(record, 10, pause=PAUSES[1]) for record in chosen), Counter[str]())
+        print(f"  changes, {PAUSES[1]}: {dict(total)}")
         for pause in (None, *PAUSES):
             for muscle in (False, True):
                 every_s = 30 if pause or muscle else 7  # so that the guard sees all of the unaltered record
