@@ -76,7 +76,7 @@ def stimulate(trace: Trace, start_s: float, height: float, rng: np.random.Genera
 
 
 def add_muscle(trace: Trace, start_s: float, height: float, rng: np.random.Generator) -> None:
-    """Noise from 5-30 Hz up to 60-150 Hz, with an SD of 0.03-0.6 of the QRS: steady, or in bursts of 0.05-1 s."""
+    """Noise from 5-30 Hz up to 60-150 Hz, with an SD of 0.03-0.6 of the QRS. Half comes in bursts."""
     part = trace.samples[round(start_s * trace.rate_hz) :]
     band = butter(2, (rng.uniform(5, 30), rng.uniform(60, 150)), "bandpass", fs=trace.rate_hz, output="sos")
     noise = sosfilt(band, rng.normal(size=len(part)))

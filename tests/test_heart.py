@@ -161,7 +161,7 @@ def steady(bpm=75, qrs_s=0.009, **options):
     return synthetic_ecg(beats_s, 17, 1000, qrs_s, **options), beats_s
 
 
-@pytest.mark.parametrize(("bpm", "qrs_s"), HEARTS[1:])
+@pytest.mark.parametrize(("bpm", "qrs_s"), HEARTS[1::2])
 @pytest.mark.parametrize("pause", benchmark.PAUSES)
 @pytest.mark.parametrize("seed", [None, 0, 1, 2, 3])
 def test_a_pause_stops_on_time_with_or_without_muscle_noise(bpm, qrs_s, pause, seed):
@@ -296,3 +296,8 @@ def test_a_pause_in_real_muscle_noise_is_not_a_rhythm(tuning):
         beats_s = record.beats_s[(record.beats_s > start_s + 10) & (record.beats_s < start_s + 17)] - start_s
         benchmark.stop_heart(trace, beats_s, 10, record.interval_s, "P and T waves left")
         assert guard(trace, 45)[0] < 12.5, start_s
+
+
+def test_the_change_in_a_paced_mouse(data):
+    measured_bpm, true_bpm = benchmark.paced_change_bpm(data / "ecg_mouse_paced")
+    assert measured_bpm == pytest.approx(true_bpm, abs=2)

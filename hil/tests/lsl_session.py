@@ -9,6 +9,7 @@ import json
 import time
 from pathlib import Path
 
+import numpy as np
 import pylsl
 from namespace import confine
 
@@ -30,9 +31,11 @@ parser.add_argument("folder", type=Path)
 parser.add_argument("--device", default="serial")
 parser.add_argument("--trials", type=int, default=1)
 parser.add_argument("--arrest", action="store_true", help="stop the heart as one more train begins")
+parser.add_argument("--muscle", action="store_true", help="and bury that pause in noise")
 args = parser.parse_args()
 folder, clock, body = args.folder, Clock(), Physiology(Animal(0), channels=2)
 body.animal.variation = lambda time_s: 1
+rng = np.random.default_rng(0)
 info = pylsl.StreamInfo("animal", "EEG", 2, RATE_HZ, "float32", "test")
 info.set_channel_units("volts")
 outlet = pylsl.StreamOutlet(info)
@@ -58,10 +61,14 @@ with TrialRig(folder, folder / "rig.in", args.device) as rig:
         body.heart_stopped = len(felt) > args.trials
         for samples in body.record(now_ns):
             rows = block_of(samples).samples_uv.T.copy() / 1e6
+            if args.muscle and body.heart_stopped:  # held for 1 ms, or averaging would remove it
+                rows[:, 0] += rng.normal(0, 1e-3, len(rows) // 30 + 1).repeat(30)[: len(rows)]
             outlet.push_chunk(rows, timestamp=began_s + (samples.first + len(rows)) / RATE_HZ)
         time.sleep(0.005)  # the amplifier's pace: a chunk of about this length
     assert len(felt) == args.trials + args.arrest, status["reason"]
     assert not args.arrest or ("guard" in status["reason"] and not rig.gate("status")["armed"]), status
+    adverse = rig.gate("standing", subject=SUBJECT)["adverse"]
+    assert len(adverse) == (args.arrest and not args.muscle), status["reason"]
     assert rig.breaches() == [], rig.breaches()
     animal, hearts = body.animal, Study.load(folder / "study.toml").response.kind == "heart_rate"
     for trial, dose in zip(Journals(folder, clock).read().trials, felt[: args.trials], strict=False):

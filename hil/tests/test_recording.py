@@ -400,7 +400,7 @@ def test_the_buffer_wraps_marks_gaps_and_knows_a_backlog_for_old():
     assert buffer.age_s(round(3.7 * S)) == 2
 
 
-def test_a_session_records_from_lab_streaming_layer(folder):
+def lsl_session(folder, *options):
     """In a network namespace of its own, because discovery broadcasts."""
     pytest.importorskip("pylsl")
     unshare = ["unshare", "--user", "--map-root-user", "--net"]
@@ -418,11 +418,21 @@ def test_a_session_records_from_lab_streaming_layer(folder):
         .replace("low = 130", "low = 330")
     )
     done = subprocess.run(
-        [*unshare, sys.executable, Path(__file__).with_name("lsl_session.py"), folder],
+        [*unshare, sys.executable, Path(__file__).with_name("lsl_session.py"), folder, *options],
         capture_output=True,
         text=True,
         timeout=120,
     )
     assert done.returncode == 0, done.stderr
-    measured, true = json.loads(done.stdout)
+    return done.stdout
+
+
+@pytest.mark.parametrize("noise", [[], ["--muscle"]], ids=["adverse", "unreadable"])
+def test_the_real_daemon_and_gate_stop_on_a_pause(folder, noise):
+    """The script checks that the gate disarmed, and whether it holds an adverse event."""
+    assert lsl_session(folder, "--trials=0", "--arrest", *noise) == ""
+
+
+def test_a_session_records_from_lab_streaming_layer(folder):
+    measured, true = json.loads(lsl_session(folder))
     assert measured == pytest.approx(true, rel=0.25)

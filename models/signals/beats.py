@@ -31,58 +31,83 @@ class Verdict(NamedTuple):
     error_s: Floats  # by which its time may be off
 
 
+class _Looks(NamedTuple):
+    """What each wave shows by itself."""
+
+    share: Floats  # of a beat's strength
+    likeness: Floats  # to the nearest resting beat
+    full: Bools
+    tall: Bools
+    normal: Bools  # full, and like a resting beat
+    alike: Bools
+    copy: Bools
+    distinct: Bools  # from the noise around it
+    clear: Bools
+
+
 def judge(found: Waves, pattern: Pattern, dented: Bools, size: Floats | float) -> Verdict:
     """`dented` flags the waves that a pulse was cut out of, and `size` is a beat's strength at each wave."""
-    times_s, clarity, share = found.times_s, found.clarity, found.strength / size
-    correlations = found.shapes @ pattern.shapes.T
-    likeness = correlations.max(axis=1)
-    full, tall = share > max(FULL, pattern.above_other), share > max(TALL, pattern.above_other)
-    alike, similar = likeness > ALIKE, (likeness > SIMILAR) & full
-    smooth = dented | (found.roughness < np.where(alike, 1.5 * ROUGH, ROUGH))
-    distinct = smooth & (clarity > DISTINCT)
-    clear = np.where(alike, clarity > CLEAR_IF_ALIKE, clarity > CLEAR) & (smooth | (likeness > SAME))
-    copy = (likeness > SAME) & clear  # of a resting beat, at any size
-    # A normal beat may be dwarfed by an ectopic neighbour, so its shape outranks its place.
-    eligible = (~p_or_t(found, pattern, TALL) | (alike & full) | (copy & tall)) & (~found.cut_off | similar)
-    # A P or T wave may outgrow its beat. Only the rhythm tells such a T wave from an early ectopic beat.
-    before, after = in_place_of_p_and_t(found, pattern)
-    eligible &= alike | ~(before & np.roll(alike & full, -1))
-    early = after & np.roll(alike & full, 1) & ~alike & (found.sharpness < BLUNT)
+    times_s, clarity, wave = found.times_s, found.clarity, _looks(found, pattern, dented, size)
+    eligible, early = _places(found, pattern, wave)
+    possible = eligible & (wave.copy | (wave.share > max(WEAK, 0.8 * pattern.above_other)))
 
-    possible = eligible & (copy | (share > max(WEAK, 0.8 * pattern.above_other)))
-    shrunken = copy & (share > max(WEAK, pattern.above_other))
-    sure = eligible & ~early & (shrunken | (full & clear & (alike | (share < 6))))
+    shrunken = wave.copy & (wave.share > max(WEAK, pattern.above_other))
+    outsize = ~wave.alike & (wave.share >= 6)
+    sure = eligible & ~early & (shrunken | (wave.full & wave.clear & ~outsize))
 
-    likely = sure | (eligible & ~early & tall & distinct)
+    likely = sure | (eligible & ~early & wave.tall & wave.distinct)
     extra = _extra(times_s, likely, pattern)
-    merit = np.minimum(share, 1) * (1 + likeness) * clarity
-    likely = _fill(times_s, sure | (likely & (clear | ~extra)), possible & (merit > FAINT), merit, pattern)
+    likely &= sure | wave.clear | ~extra
+    merit = np.minimum(wave.share, 1) * (1 + wave.likeness) * clarity
+    likely = _fill(times_s, likely, possible & (merit > FAINT), merit, pattern)
 
+    # A lesser wave counts only between sure beats, so it can never end a pause.
     since_s, until_s, usual_s = _intervals_s(times_s, sure, pattern)
     bracketed = since_s + until_s < 3.5 * usual_s
-    trusted = sure | (
-        likely & bracketed & ~early & (((tall | dented) & clear) | (alike & full & (clarity > 3)))
-    )
+    credible = ((wave.tall | dented) & wave.clear) | (wave.normal & (clarity > 3))
+    trusted = sure | (likely & bracketed & credible & ~early)
 
-    taken_in_doubt = likely & ~trusted & ~(full & ~early & distinct)
-    suspicious = full | _in_gap(times_s, likely, pattern)
+    taken_in_doubt = likely & ~trusted & (early | ~wave.full | ~wave.distinct)
+    suspicious = wave.full | _in_gap(times_s, likely, pattern)
     left_in_doubt = possible & ~likely & (clarity > np.where(suspicious, FAINT, DISTINCT))
-    intruding = likely & extra & ~(alike & full)
-    doubtful = taken_in_doubt | left_in_doubt | intruding | (found.cut_off & tall & ~alike)
-    error_s = np.where(correlations[:, 0] > SIMILAR, 0.25, 2) * pattern.scale_s
-    return Verdict(times_s, sure, trusted, likely, possible, doubtful, copy, error_s)
+    intruding = likely & extra & ~wave.normal
+    doubtful = taken_in_doubt | left_in_doubt | intruding | (found.cut_off & wave.tall & ~wave.alike)
+
+    typical = found.shapes @ pattern.shapes[0] > SIMILAR
+    error_s = np.where(typical, 0.25, 2) * pattern.scale_s
+    return Verdict(times_s, sure, trusted, likely, possible, doubtful, wave.copy, error_s)
 
 
 def local_size(found: Waves, pattern: Pattern) -> Floats:
-    """A typical beat's strength at each wave. Only clear beats move it, so a pause stays a pause."""
+    """A smallish beat's strength at each wave. Only clear beats move it, so a pause stays a pause."""
     verdict = judge(found, pattern, np.zeros(len(found.times_s), bool), pattern.size)
-    beats = verdict.sure | verdict.likely & (
-        (found.clarity > CLEAR) & (found.strength > max(TALL, pattern.above_other) * pattern.size)
-    )
+    tall = found.strength > max(TALL, pattern.above_other) * pattern.size
+    beats = verdict.sure | (verdict.likely & tall & (found.clarity > CLEAR))
     if not beats.any():
         return np.full(len(beats), pattern.size)
     sizes = percentile_filter(found.strength[beats], 30, 9, mode="mirror")
     return np.asarray(np.interp(found.times_s, found.times_s[beats], sizes))
+
+
+def _looks(found: Waves, pattern: Pattern, dented: Bools, size: Floats | float) -> _Looks:
+    share, likeness = found.strength / size, (found.shapes @ pattern.shapes.T).max(axis=1)
+    full, tall = share > max(FULL, pattern.above_other), share > max(TALL, pattern.above_other)
+    alike, same = likeness > ALIKE, likeness > SAME
+    smooth = dented | (found.roughness < np.where(alike, 1.5 * ROUGH, ROUGH))
+    distinct = smooth & (found.clarity > DISTINCT)
+    clear = (smooth | same) & (found.clarity > np.where(alike, CLEAR_IF_ALIKE, CLEAR))
+    return _Looks(share, likeness, full, tall, alike & full, alike, same & clear, distinct, clear)
+
+
+def _places(found: Waves, pattern: Pattern, wave: _Looks) -> tuple[Bools, Bools]:
+    """The waves that may be beats for all their place; and those so early that they may be T waves."""
+    # A normal beat may be dwarfed by an ectopic neighbour, so its shape outranks its place.
+    eligible = ~p_or_t(found, pattern, TALL) | wave.normal | (wave.copy & wave.tall)
+    eligible &= ~found.cut_off | (wave.full & (wave.likeness > SIMILAR))
+    # A P or T wave may outgrow its beat. Only the rhythm tells such a T wave from an early ectopic beat.
+    before, after = in_place_of_p_and_t(found, pattern)
+    eligible &= wave.alike | ~(before & np.roll(wave.normal, -1))
+    return eligible, after & np.roll(wave.normal, 1) & ~wave.alike & (found.sharpness < BLUNT)
 
 
 def _intervals_s(times_s: Floats, beats: Bools, pattern: Pattern) -> tuple[Floats, Floats, Floats]:
