@@ -254,6 +254,24 @@ def test_the_lowest_resting_rate_is_the_floor_that_would_trip(missed, lowest_bpm
     assert heart.resting(trace).lowest_bpm == pytest.approx(lowest_bpm, abs=0.2)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(60))
+def test_odd_recordings_give_a_reading_or_a_reason(seed):
+    rng = np.random.default_rng(seed)
+    length_s, rate_hz = rng.choice([0.1, 1, 3, 12]), rng.choice([250, 1000, 4000])
+    beats_s = np.sort(rng.uniform(0, length_s, rng.integers(1, 12)))
+    trace = synthetic_ecg(beats_s, length_s, rate_hz, rng.uniform(0.002, 0.015), rng.choice([0, 0.02, 1]))
+    trace.samples[rng.integers(len(trace.samples)) :][: rng.choice([0, 2, 300])] = rng.choice([0, 50, np.nan])
+    pulses_s = np.arange(rng.uniform(-1, length_s), length_s + 1, rng.choice([0.02, 0.25, 20]))
+    seen = trace, pulses_s, PULSE_S, heart.resting(cut(steady()[0], 0, 5))
+    assert min(heart.pulse(*seen).bpm, heart.highest_pulse(*seen).bpm) >= 0
+    assert np.all(np.diff(heart.beats_s(trace)) > 0)
+    with contextlib.suppress(Unusable):
+        assert 0 < heart.resting(trace).lowest_bpm <= heart.resting(trace).bpm + 1e-9
+    with contextlib.suppress(Unusable):
+        assert heart.change(trace, pulses_s, PULSE_S, 2, length_s, HeartRate(2)).baseline_bpm > 0
+
+
 @pytest.fixture
 def tuning(data):
     return {

@@ -18,6 +18,7 @@ MAX_OTHER = 0.55  # of a beat's strength, for a P or T wave; more could hide a h
 SLACK_S = 0.05  # a recording may fall this far short of a window
 DOUBT_BPM = 2.0  # the most by which doubts about single waves may move a mean rate
 PAUSE_FACTOR = 1.5  # one interval this many times the floor's is a pause in the heartbeat
+NO_HEARTBEAT = "noisy: no heartbeat stands out at rest; check the ECG leads"
 LOCKED_COUNT, LOCKED_WITHIN_S, LOCKED_LATEST_S = 5, 0.0015, 0.08
 
 
@@ -108,6 +109,8 @@ def resting(trace: Trace) -> Resting:
     pattern = _pattern(ecg, 0.0, length_s)
     verdict = ecg.judge(pattern, follow_size=True)
     bpm, intervals_s = _trusted_bpm(verdict, 0.0, length_s), np.diff(verdict.times_s[verdict.likely])
+    if not len(intervals_s):
+        raise Unusable(NO_HEARTBEAT)
     slowest_s = np.convolve(intervals_s, np.ones(3) / 3).max(initial=60 / bpm)
     lowest_bpm = 60 / float(max(slowest_s, intervals_s.max() / PAUSE_FACTOR))
     return Resting(bpm, lowest_bpm, _steepest(trace, 0.0, length_s), pattern)
@@ -160,7 +163,7 @@ def _whole_s(times_s: Floats, length_s: float, pattern: qrs.Pattern) -> Floats:
 def _pattern(ecg: _Ecg, start_s: float, end_s: float) -> qrs.Pattern:
     pattern = qrs.learn(_between(ecg.samples, ecg.rate_hz, start_s, end_s), ecg.rate_hz)
     if pattern is None or not 20 <= 60 / pattern.interval_s <= 900:
-        raise Unusable("noisy: no heartbeat stands out at rest; check the ECG leads")
+        raise Unusable(NO_HEARTBEAT)
     if pattern.other > MAX_OTHER:
         raise Unusable("noisy: the waves between the beats could pass for beats; try another ECG lead")
     return pattern
