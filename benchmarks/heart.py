@@ -6,7 +6,8 @@ STIMLOOP_DATA=FOLDER python -m benchmarks.heart [tuning | held-out]
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from stimloop.models.signals.windows import HeartRate
 FOLDERS = {"people": ("ecg_mitbih", "ecg_mitbih_hard"), "animals": ("ecg_animal",)}
 TOLERANCES_S = {"people": 0.15, "animals": 0.025}
 # Every third record of ecg_mitbih, and the second dog and rabbit records; the paced mouse too.
+# The others, which include the hard records, were used to tune the method.
 HELD_OUT = ("103", "109", "115", "122", "202", "208", "214", "222", "231", "Dog_05", "Rabbit_02_part_4")
 TRAIN_S, WATCHED_S, LOOK_S = 5, 6, 0.1
 PAUSES = ("no waves left", "P waves left", "P and T waves left", "every second beat blocked")
@@ -234,6 +236,34 @@ def paced_change_bpm(folder: Path) -> tuple[float, float]:
     return result.change_bpm, float(60 / np.diff(during_s).mean() - 60 / np.diff(before_s).mean())
 
 
+def total(counts: Iterable[Counter[str]]) -> dict[str, int]:
+    """With its zeros, which a sum of counters would drop."""
+    summed = Counter[str]()
+    for each in counts:
+        summed.update(each)
+    return dict(summed)
+
+
+def report(chosen: list[Record]) -> None:
+    counts = [beat_counts(record) | {"XQRS, clean": xqrs_counts(record)} for record in chosen]
+    for record, own in zip(chosen, counts, strict=True):
+        print(f"  {record.name}: F1 {f1(own['clean']):.4f}; XQRS {f1(own['XQRS, clean']):.4f}")
+    for case in counts[0]:
+        print(f"  F1, {case}: {f1(np.sum([own[case] for own in counts], axis=0)):.4f}")
+    for baseline_s, muscle, pause in (
+        (10, False, None),
+        (4, False, None),
+        (10, True, None),
+        (10, False, PAUSES[1]),
+    ):
+        summed = total(trial_counts(record, baseline_s, muscle, pause) for record in chosen)
+        print(f"  changes, baseline {baseline_s} s, {pause or 'no pause'}, muscle noise {muscle}: {summed}")
+    for pause, muscle in product((None, *PAUSES), (False, True)):
+        every_s = 30 if pause or muscle else 7  # so that the guard sees all of the unaltered record
+        summed = total(guard_counts(record, pause, muscle, every_s) for record in chosen)
+        print(f"  guard, {pause or 'no pause'}, muscle noise {muscle}: {summed}", flush=True)
+
+
 def main() -> None:
     data, split = Path(os.environ["STIMLOOP_DATA"]), sys.argv[1] if sys.argv[1:] else "held-out"
     if split not in ("tuning", "held-out"):
@@ -241,23 +271,7 @@ def main() -> None:
     for group in FOLDERS:
         chosen = list(records(data, group, split))
         print(f"{group}, {len(chosen)} {split} records")
-        counts = [beat_counts(record) | {"XQRS, clean": xqrs_counts(record)} for record in chosen]
-        for record, own in zip(chosen, counts, strict=True):
-            print(f"  {record.name}: F1 {f1(own['clean']):.4f}; XQRS {f1(own['XQRS, clean']):.4f}")
-        for case in counts[0]:
-            print(f"  F1, {case}: {f1(np.sum([own[case] for own in counts], axis=0)):.4f}")
-        for baseline_s, muscle in ((10, False), (4, False), (10, True)):
-            total = sum((trial_counts(record, baseline_s, muscle) for record in chosen), Counter[str]())
-            print(f"  changes, baseline {baseline_s} s, muscle noise {muscle}: {dict(total)}")
-        total = sum((trial_counts(record, 10, pause=PAUSES[1]) for record in chosen), Counter[str]())
-        print(f"  changes, {PAUSES[1]}: {dict(total)}")
-        for pause in (None, *PAUSES):
-            for muscle in (False, True):
-                every_s = 30 if pause or muscle else 7  # so that the guard sees all of the unaltered record
-                total = sum(
-                    (guard_counts(record, pause, muscle, every_s) for record in chosen), Counter[str]()
-                )
-                print(f"  guard, {pause or 'no pause'}, muscle noise {muscle}: {dict(total)}", flush=True)
+        report(chosen)
     if split == "held-out":
         print(
             "paced mouse: {:+.2f} bpm; beat file {:+.2f}".format(*paced_change_bpm(data / "ecg_mouse_paced"))

@@ -68,8 +68,10 @@ def judge(found: Waves, pattern: Pattern, dented: Bools, size: Floats | float) -
     trusted = sure | (likely & bracketed & credible & ~early)
 
     taken_in_doubt = likely & ~trusted & (early | ~wave.full | ~wave.distinct)
-    suspicious = wave.full | _in_gap(times_s, likely, pattern)
-    left_in_doubt = possible & ~likely & (clarity > np.where(suspicious, FAINT, DISTINCT))
+    in_gap = _in_gap(times_s, likely, pattern)
+    stands_out = clarity > np.where(wave.full | in_gap, FAINT, DISTINCT)
+    # Steady interference stands out nowhere, yet it can bury every beat.
+    left_in_doubt = possible & ~likely & (stands_out | (wave.full & in_gap))
     intruding = likely & extra & ~wave.normal
     doubtful = taken_in_doubt | left_in_doubt | intruding | (found.cut_off & wave.tall & ~wave.alike)
 

@@ -102,7 +102,7 @@ def change(
 
 
 def resting(trace: Trace) -> Resting:
-    """The rate with no stimulus, and what `pulse` needs to know of this ECG."""
+    """The rate with no stimulus, and what `pulse` needs to know of this ECG at this sampling rate."""
     length_s = len(trace.samples) / trace.rate_hz
     _check_samples(trace, np.empty(0), 0.0, 0.0, length_s)
     ecg = _prepare(trace, (), 0.0)
@@ -140,9 +140,8 @@ def highest_pulse(trace: Trace, pulses_s: ArrayLike, pulse_s: float, reference: 
     # A beat in each blind stretch, and several in a long one.
     step_s = pattern.interval_s / 2
     hidden_s = step_s * np.unique(np.flatnonzero(blind) // (step_s * trace.rate_hz))
-    return Pulse.of(
-        np.union1d(_whole_s(verdict.times_s[verdict.possible], length_s, pattern), hidden_s), length_s
-    )
+    possible_s = _whole_s(verdict.times_s[verdict.possible], length_s, pattern)
+    return Pulse.of(np.union1d(possible_s, hidden_s), length_s)
 
 
 def mean_bpm(times_s: Floats, start_s: float, end_s: float) -> float:
