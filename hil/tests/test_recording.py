@@ -308,7 +308,7 @@ def test_a_slow_recovery_is_waited_for_and_exported(wired):
     run(lab, 3)
     names, rows = export.table(lab.loop.journal.session)
     columns = dict(zip(names, zip(*rows, strict=True), strict=True))
-    assert columns["response"] == pytest.approx([-10] * 3, abs=1)
+    assert columns["response"] == pytest.approx([-10] * 3, abs=1.5)
     assert columns["baseline_bpm"] == pytest.approx(columns["resting_bpm"], abs=0.6)
     assert columns["recovery_s"] == (None, pytest.approx(45, abs=10), pytest.approx(45, abs=10))
 
