@@ -28,6 +28,7 @@ class Verdict(NamedTuple):
     possible: Bools
     doubtful: Bools  # the best guess may be wrong about it, either way
     copy: Bools  # it has the very shape of a resting beat
+    share: Floats  # of a beat's strength
     error_s: Floats  # by which its time may be off
 
 
@@ -77,7 +78,7 @@ def judge(found: Waves, pattern: Pattern, dented: Bools, size: Floats | float) -
 
     typical = found.shapes @ pattern.shapes[0] > SIMILAR
     error_s = np.where(typical, 0.25, 2) * pattern.scale_s
-    return Verdict(times_s, sure, trusted, likely, possible, doubtful, wave.copy, error_s)
+    return Verdict(times_s, sure, trusted, likely, possible, doubtful, wave.copy, wave.share, error_s)
 
 
 def local_size(found: Waves, pattern: Pattern) -> Floats:

@@ -19,6 +19,7 @@ SLACK_S = 0.05  # a recording may fall this far short of a window
 DOUBT_BPM = 2.0  # the most by which doubts about single waves may move a mean rate
 PAUSE_FACTOR = 1.5  # one interval this many times the floor's is a pause in the heartbeat
 NO_HEARTBEAT = "noisy: no heartbeat stands out at rest; check the ECG leads"
+KNOCK = 5  # times a beat's strength: a wave that the guard takes for a knock on a lead
 LOCKED_COUNT, LOCKED_WITHIN_S, LOCKED_LATEST_S = 5, 0.0015, 0.08
 
 
@@ -121,8 +122,11 @@ def pulse(trace: Trace, pulses_s: ArrayLike, pulse_s: float, reference: Resting)
     length_s, pattern = len(trace.samples) / trace.rate_hz, reference.pattern
     ecg = _prepare(trace, pulses_s, pulse_s, reference.steepest)
     verdict = ecg.judge(pattern)
-    times_s = _whole_s(verdict.times_s[verdict.trusted], length_s, pattern)
-    return Pulse.of(times_s[~_locked(times_s, ecg.pulses_s, pattern)], length_s)
+    counted = verdict.trusted & (verdict.share < KNOCK)
+    # In noise, the twitches that are trusted may be too sparse to show by themselves that they are locked.
+    for among in verdict.trusted, verdict.trusted | verdict.possible:
+        counted[among] &= ~_locked(verdict.times_s[among], ecg.pulses_s, pattern)
+    return Pulse.of(_whole_s(verdict.times_s[counted], length_s, pattern), length_s)
 
 
 def highest_pulse(trace: Trace, pulses_s: ArrayLike, pulse_s: float, reference: Resting) -> Pulse:
