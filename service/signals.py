@@ -17,9 +17,13 @@ def signal_bell() -> int:
 
 @contextmanager
 def ending_put_off() -> Iterator[None]:
-    """A thread that is started meanwhile inherits this for good."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
+    """Only on the main thread. It sets no signal mask, which threads inherit and libraries may mix up."""
+    came: list[int] = []
+    handlers = {each: signal.signal(each, lambda number, _: came.append(number)) for each in ENDING}
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if came:
+            signal.raise_signal(came[0])

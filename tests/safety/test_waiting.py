@@ -128,3 +128,7 @@ def test_on_the_socket_a_stop_passes_a_slow_request_and_nothing_else_does(folder
         while operator.is_alive():
             server.serve(dispatcher.handle, 0.01)
     assert (order, replies, request_of(b"not JSON").method) == (["stop", "slow", "other"], [None] * 3, "")
+
+
+def test_no_thread_is_left_deaf_to_the_signals_that_end_the_gate():
+    assert not Listening().wait_for(lambda: signal.pthread_sigmask(signal.SIG_BLOCK, []))
