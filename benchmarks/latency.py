@@ -83,7 +83,7 @@ def through_the_socket(seed: int, beside: Callable[[Path], Any] = nullcontext) -
             bench.start(verb)
         bench.enroll("s")
         bench.arm("s")
-        bench.client.start(EXAMPLE / "study.toml", "s", seed, TIMED.stop)
+        bench.client.start(EXAMPLE / "study.toml", "s", seed, 2 * TIMED.stop)  # so that none confirms
         answered, started_s = 0, 0.0
         for status in bench.client.events():
             trial = status["pending"]
@@ -105,7 +105,7 @@ def peers(told: list[tuple[np.ndarray, float]], seed: int, rows: Rows) -> None:
     for name, peer in PEERS.items():
         subject = Cortex(seed)
         trials = Trials(40, lambda row, subject=subject: subject.respond(params_of(row)), seed)
-        trials.currents_ua, trials.ratings = (np.array(each) for each in zip(*told[:230], strict=True))
+        trials.currents_ua, trials.ratings = (np.array(each, float) for each in zip(*told[:230], strict=True))
         next(search := peer(trials))
         next(search)
         for _ in range(PEER_STEPS):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,9 +18,11 @@ def signal_bell() -> int:
 
 @contextmanager
 def ending_put_off() -> Iterator[None]:
-    """Only on the main thread. It sets no signal mask, which threads inherit and libraries may mix up."""
+    """It sets no signal mask, which threads inherit and libraries may mix up."""
     came: list[int] = []
-    handlers = {each: signal.signal(each, lambda number, _: came.append(number)) for each in ENDING}
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():  # no handler breaks off another thread
+        handlers = {each: signal.signal(each, lambda number, _: came.append(number)) for each in ENDING}
     try:
         yield
     finally:

@@ -15,6 +15,7 @@ from stimloop.service.caller import Caller
 from stimloop.service.dispatch import Dispatcher, request_of
 from stimloop.service.errors import Refusal
 from stimloop.service.server import Server
+from stimloop.service.signals import ending_put_off
 
 TRAIN = Train((Channel(1, 1000, 1000),), 100, 0, 100, 100_000, 1)
 
@@ -131,4 +132,8 @@ def test_on_the_socket_a_stop_passes_a_slow_request_and_nothing_else_does(folder
 
 
 def test_no_thread_is_left_deaf_to_the_signals_that_end_the_gate():
-    assert not Listening().wait_for(lambda: signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    def blocked():
+        with ending_put_off():  # as a driver may, on the waiter's thread
+            return signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+    assert not Listening().wait_for(blocked)
