@@ -30,7 +30,7 @@ from stimloop.service.clock import Clock
 def analyze(capsys):
     def run(*args, text=False):
         capsys.readouterr()
-        code = main(["analyze", *map(str, args), *["--json"] * (not text)])
+        code = main(["analyze", *map(str, args), *([] if text else ["--json"])])
         out, err = capsys.readouterr()
         assert code == 0, err
         return out if text else json.loads(out, parse_constant=pytest.fail)
@@ -187,7 +187,7 @@ def test_montages_with_different_optima_are_told_apart(analyze, tmp_path, sign):
     table = write(
         tmp_path / "t.csv", ["subject", "montage", "frequency_hz_a", "frequency_hz_b", "response"], *rows
     )
-    args = table, "--pair", "a", "b", "--permutations", 99, *["--minimize"] * (sign < 0)
+    args = table, "--pair", "a", "b", "--permutations", 99, *(["--minimize"] if sign < 0 else [])
     (found,) = analyze(*args)["montages"]
     assert found["optima"] == [{"frequency_hz": 10}, {"frequency_hz": 40}]
     assert found["shape"]["p"] == 1 / 32
@@ -277,7 +277,7 @@ def test_the_retina_example_gives_the_worked_answer(analyze, examples, tmp_path)
 def test_bad_input_is_named(capsys, tmp_path, rows, args, message):
     (tmp_path / "t.csv").write_text("\n".join(rows))
     with chdir(tmp_path):
-        assert main(["analyze", *["t.csv"] * ("--fields" not in args), *args]) == 1
+        assert main(["analyze", *([] if "--fields" in args else ["t.csv"]), *args]) == 1
     assert message in capsys.readouterr().err
 
 

@@ -1,3 +1,6 @@
+import csv
+import json
+
 import msgspec
 import numpy as np
 import pytest
@@ -135,3 +138,14 @@ def test_an_array_that_shifts_is_searched_again():
 def test_the_array_model_sees_a_rating_that_levels_off_below_the_top():
     outcomes = [run(FAMILIES["modest"], seed, budgeted=False) for seed in (1000, 1001, 1002)]
     assert np.mean([each.overstated for each in outcomes]) < 0.7  # without a bend it is 1.35
+
+
+def test_a_live_session_confirms_replays_and_its_table_gives_the_same_figure(cli, folder):
+    status = json.loads(cli("demo", "cortex", "--fast", "--trials", 24, "--dir", folder, "--json").stdout)
+    with (folder / "trials.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["origin"] for row in rows[-4:]] == ["optimizer", *["confirmation"] * 3]
+    assert status["best"]["validation"][0]["responses"] == [float(row["response"]) for row in rows[-3:]]
+    assert "came out the same" in cli("replay", "--dir", folder).stdout
+    analysed = cli("analyze", folder / "trials.csv", "--study", folder / "study.toml", "--json").stdout
+    assert json.loads(analysed)["runs"][0]["best"]["mean"] == pytest.approx(status["best"]["mean"], abs=0.05)

@@ -95,7 +95,7 @@ def warm(same: bool, trials: int) -> Case:
         problem, before = ours.problem(40), []
         if on:
             final(problem, FAMILIES["additive"](seed if same else seed + 500), seed + 900, 100, trials=before)
-        earlier = [History.of(Space(problem), before)] * on
+        earlier = [History.of(Space(problem), before)] if on else []
         return final(problem, Rater(additive, 40, False, seed), seed, trials, earlier=earlier)
 
     return case
@@ -124,7 +124,7 @@ def stopping(seeds: range) -> str:
         for seed in seeds:
             trials: list = []
             true, _ = final(problem, FAMILIES[family](seed), seed, 230, trials=trials)
-            ends += [(len(trials), true >= TOP_RATING - 1.5)] * (len(trials) < 230)
+            ends += [(len(trials), true >= TOP_RATING - 1.5)] if len(trials) < 230 else []
     mean, right = np.mean(ends, axis=0)
     return f"within = 1.5 stopped {len(ends)} of {4 * len(seeds)} after {mean:.0f}; {right:.0%} rightly"
 

@@ -148,7 +148,8 @@ def family(make: Callable[[int], Subject], trials: int = TRIALS, *, unseen: bool
 
 
 FAMILIES = {
-    **{name: family(make) for name, make in race.FAMILIES.items()},
+    **{name: family(make) for name, make in race.FAMILIES.items() if name != "pairs"},
+    "twos": family(race.FAMILIES["pairs"]),  # the choices have a family of that name
     "tired": family(Tired),
     "peaked": family(Peaked),
     "arched": family(Arched),
