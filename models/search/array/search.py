@@ -180,7 +180,7 @@ class ArraySearch(Search):
         unseen = UNSEEN * len(setting) / (len(setting) + len(history.responses) / 3)
         bests += np.abs(bests) * rng.exponential(unseen, len(bests))
         own = draws.at(centre)[:, 0] * rng.normal(1, MISFIT, len(bests))
-        bests = bent(np.linspace(0, bests, 30, axis=1), fit.bends, fit.falls).max(axis=1)
+        # Rivals get no bend: one is easily imagined just above the trials, and would end the search too soon.
         own = bent(own[:, None], fit.bends, fit.falls)[:, 0]
         regrets = (scale.felt(bests) - scale.felt(own)) * scale.unit
         return float(np.mean(regrets <= margin))
