@@ -9,6 +9,7 @@ import numpy as np
 
 from stimloop.daemon.optimizer.messages import Question, Reply
 from stimloop.models.gp.posterior import Hyper, covariance
+from stimloop.models.measures.answered import Detection, Preference
 from stimloop.models.measures.base import Measure
 from stimloop.models.optimizer import Optimizer
 from stimloop.models.planner import Planner
@@ -47,6 +48,11 @@ def warm_up() -> None:
     optimizer = Optimizer(Problem({"current_ua": Parameter(0, 9, 1, electrodes=(1, 2))}, Measure()))
     for response in range(7):
         optimizer.tell(optimizer.ask(), response)
+    for measure in Detection(), Preference():
+        optimizer = Optimizer(Problem({"current_ua": Parameter(1, 9, 1)}, measure))
+        for word in measure.words:
+            optimizer.tell(optimizer.ask(), word)
+        optimizer.best()
 
 
 def _work(connection: Connection) -> None:

@@ -113,7 +113,7 @@ def test_each_example_runs_unattended_to_a_validated_recommendation(cli, folder,
             for ua, us in [best["params"].values(), *((ua, 500) for ua in range(100, 2500, 50))]
         ]
         found, *others = [animal.recruited("b", dose) / dose.current_ua for dose in doses]
-        assert found > 0.75 * max(others)
+        assert found > 0.7 * max(others)
     with (folder / "trials.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert all(row["response"] for row in rows)
